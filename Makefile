@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: env demo lint test test-slow
+
+env: .venv/.ready
+
+# py-rattler installs conda packages from plain Python, so the host needs no conda program.
+.venv/.ready: environment.yml setup.py
+	$(PYTHON) -m pip install --quiet --upgrade --target .installer py-rattler pyyaml
+	PYTHONPATH=.installer $(PYTHON) tools/create_env.py environment.yml .venv
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	rm -rf .installer
+	touch $@
+
+demo: env
+	$(BIN)/python tools/demo.py
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest -m "not slow"
+
+test-slow: env
+	$(BIN)/pytest -m slow

@@ -1,0 +1,30 @@
+# The one list of what development needs. `make env` installs it into .venv/;
+# `conda env create -f environment.yml` gives the same environment.
+name: domain-adapt
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - detectron2=0.6
+  - pytorch>=2.10
+  - torchvision
+  - timm
+  - fvcore
+  - iopath
+  - py-opencv * headless*
+  - pycocotools
+  - pillow
+  - scipy
+  - tqdm
+  - jinja2
+  - filelock
+  - tensorboard
+  - onnx
+  - onnxruntime
+  - ruff
+  - mypy
+  - pytest
+  - setuptools
+  - pip
+  - pip:
+      - lpips

@@ -1,0 +1,22 @@
+# A small RetinaNet that learns in minutes on two cores.
+_BASE_: Base-Schedule.yaml
+VERSION: 2
+FIT_TO_DATA:
+  - INPUT.MIN_SIZE_TEST
+  - MODEL.ANCHOR_GENERATOR.SIZES
+  - MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS
+MODEL:
+  META_ARCHITECTURE: DomainAdaptiveDetector
+  DETECTOR: RetinaNet
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  BACKBONE: {NAME: build_retinanet_timm_fpn_backbone, FREEZE_AT: 2}
+  TIMM: {NAME: resnet18.tv_in1k}
+  FPN: {IN_FEATURES: [res3, res4, res5], OUT_CHANNELS: 64}
+  RETINANET: {NUM_CONVS: 1, SMOOTH_L1_LOSS_BETA: 0.0}
+INPUT:
+  FORMAT: RGB
+  SCALE_JITTER: [0.7, 1.6]
+ADAPT:
+  PIXEL: {WIDTH: 128}
+  IMAGE: {WIDTH: 128}

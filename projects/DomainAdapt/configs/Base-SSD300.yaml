@@ -1,0 +1,28 @@
+# SSD300 on VGG-16, with the I³Net paper's schedule.
+VERSION: 2
+MODEL:
+  META_ARCHITECTURE: DomainAdaptiveDetector
+  DETECTOR: SSD
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  BACKBONE: {NAME: build_ssd_vgg16_backbone}
+  TIMM: {NAME: vgg16.tv_in1k}
+INPUT:
+  FORMAT: RGB
+  FRAMING: ssd
+  TRAIN_SIZE: [300, 300]
+  MIN_SIZE_TEST: 0  # SSD warps images itself
+TEST:
+  DETECTIONS_PER_IMAGE: 200
+ADAPT:
+  PIXEL: {IN_FEATURE: conv3_2}
+  IMAGE: {IN_FEATURE: conv4_3}
+  PATTERN: {IN_FEATURE: conv4_3}
+  RJCA: {IN_FEATURES: [conv7, conv9_2]}
+SOLVER:
+  IMS_PER_BATCH: 16  # of each domain
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.0005
+  WARMUP_ITERS: 160
+  STEPS: [0.7143]
+  MAX_ITER: 72380

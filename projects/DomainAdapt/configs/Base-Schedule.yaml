@@ -1,0 +1,20 @@
+# A schedule for any budget, which `domainadapt adapt` uses with every detector. Burn-in holds the
+# rate and the second stage anneals it, so a method and source-only differ in their terms alone.
+VERSION: 2
+ADAPT:
+  STAGES:
+    - NAME: burn-in
+      SHARE: 0.4
+      OPTS: [ADAPT.TERMS, [], SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+    - NAME: adapt
+      SHARE: 0.6
+  START: 0.0  # burn-in has already made the predictions worth trusting
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 4  # of each domain
+  BASE_LR: 0.0002
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 20
+  MAX_ITER: 1000
+  CLIP_GRADIENTS: {ENABLED: true, CLIP_TYPE: norm, CLIP_VALUE: 5.0}

@@ -1,0 +1,5 @@
+# DANN (Ganin et al., 2016): one image-level discriminator.
+_BASE_: ../Base-RetinaNet-R18.yaml
+ADAPT:
+  TERMS: [ImageAdversarial]
+  IMAGE: {TARGET_WEIGHT: 0.05}

@@ -1,0 +1,5 @@
+# Table 4, "DCBR w/o CB".
+_BASE_: ../Base-RetinaNet-R18.yaml
+ADAPT:
+  TERMS: [DCBR, PixelAdversarial, PatternMatching, RJCA]
+  DCBR: {THETA: 1.0}

@@ -1,0 +1,4 @@
+# I³Net (Chen et al., 2021). COPM is PixelAdversarial with PatternMatching.
+_BASE_: ../Base-SSD300.yaml
+ADAPT:
+  TERMS: [DCBR, PixelAdversarial, PatternMatching, RJCA]

@@ -1,0 +1,28 @@
+"""Adapts an object detector to a new kind of image, with no new labels."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from .errors import InputError
+
+# Imported on first use, so that the command line starts without torch.
+_MODULES = {
+    "add_domain_adapt_config": ".config",
+    "register_domain_pair": ".data.catalog",
+    "adapt": ".workflows.adapt",
+    "evaluate": ".workflows.evaluate",
+    "train_net": ".workflows.train_net",
+}
+__all__ = ["InputError", *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if find_spec("detectron2") is None:
+        raise InputError(
+            "DomainAdapt needs Detectron2, which is not on PyPI. Install it with "
+            "`conda install -c conda-forge detectron2`, or run `make env` in the checkout."
+        )
+    return getattr(import_module(_MODULES[name], __name__), name)

@@ -1,0 +1,111 @@
+"""The `domainadapt` command: a thin layer over the Python functions of the same names.
+
+Nothing here imports torch before the options are parsed.
+"""
+
+import argparse
+import json
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import domain_adapt
+
+from . import tables
+from .logs import as_a_program
+from .methods import DEFAULT_MINUTES, METHODS
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes KEY VALUE pairs anywhere among the options, and fails with one line."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+    def parse_with_opts(self, arguments: Sequence[str] | None) -> dict[str, Any]:
+        options, opts = self.parse_known_args(arguments)
+        if unknown := [word for word in opts if word.startswith("--")]:
+            self.error(f"there is no option {unknown[0]}")
+        return vars(options) | {"opts": opts}
+
+
+def positive(kind: type) -> Callable[[str], Any]:
+    def number(text: str) -> Any:
+        if not 0 < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
+        return kind(text)
+
+    return number
+
+
+def _add_stock_weights_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--config-file", metavar="F", help="the architecture, as a config")
+    command.add_argument(
+        "--classes",
+        metavar="A,B",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        help="the class names of a stock Detectron2 checkpoint, in order",
+    )
+
+
+def _add_class_map(command: argparse.ArgumentParser) -> None:
+    meaning = "YAML lines of `old: new`, `old: drop` or `old: ignore`"
+    command.add_argument("--class-map", metavar="FILE", help=meaning)
+
+
+def _add_adapt(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--source", required=True, metavar="DATA", help="labelled images of the old kind")
+    add("--target", required=True, metavar="IMAGES", help="unlabelled images of the new kind")
+    add("--output", required=True, metavar="DIR", help="where the run is written")
+    add("--test", metavar="DATA", help="labelled images of the new kind, only ever scored")
+    add("--method", default="auto", choices=METHODS, metavar="NAME", help="one of %(choices)s")
+    budget = command.add_mutually_exclusive_group().add_argument
+    budget("--minutes", type=positive(float), metavar="N", help=f"{DEFAULT_MINUTES:g} by default")
+    budget("--steps", type=positive(int), metavar="N", help="a budget that repeats exactly")
+    add("--seed", type=int, metavar="N", help="0 by default")
+    add("--resume", action="store_true", help="go on with the run in --output")
+    add("--weights", metavar="FILE", help="start from this detector")
+    _add_stock_weights_options(command)
+    _add_class_map(command)
+
+
+def _add_evaluate(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", metavar="DATA", help="labelled images")
+    scored = command.add_mutually_exclusive_group(required=True).add_argument
+    scored("--weights", metavar="FILE", help="a detector to run")
+    scored("--predictions", metavar="FILE", help="detections in COCO's JSON")
+    command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    _add_stock_weights_options(command)
+    _add_class_map(command)
+
+
+# By name: the summary, what adds its options, and what shows its result.
+_COMMANDS = {
+    "adapt": ("train a detector for the target's images", _add_adapt, tables.before_and_after),
+    "evaluate": ("score a detector, or its detections", _add_evaluate, tables.scores),
+}
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="domainadapt", description=domain_adapt.__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    epilog = (
+        "DATA is a folder, an annotation file or a catalog name. KEY VALUE pairs set config keys."
+    )
+    for name, (summary, add_options, _) in _COMMANDS.items():
+        add_options(
+            commands.add_parser(
+                name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
+            )
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = build_parser().parse_with_opts(arguments)
+    command, as_json = options.pop("command"), options.pop("json", False)
+    with as_a_program():
+        result = getattr(domain_adapt, command)(**options)
+        if text := json.dumps(result, indent=2) if as_json else _COMMANDS[command][2](result):
+            print(text)

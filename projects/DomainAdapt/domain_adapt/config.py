@@ -1,0 +1,99 @@
+"""The keys that DomainAdapt adds to Detectron2's config. docs/configuration.md describes them."""
+
+from detectron2.config import CfgNode
+
+from . import host, modeling  # noqa: F401  (importing modeling fills Detectron2's registries)
+
+
+def add_domain_adapt_config(cfg: CfgNode) -> None:
+    """Adds DomainAdapt's keys to `cfg`, and picks the device for this machine."""
+    cfg.SEED = 0
+    cfg.FIT_TO_DATA = []  # keys to set from the source data; setting a key takes it off the list
+    _add_model(cfg.MODEL)
+    _add_data(cfg)
+    _add_solver(cfg.SOLVER)
+    cfg.ADAPT = CfgNode()
+    _add_adaptation(cfg.ADAPT)
+
+
+def _add_model(model: CfgNode) -> None:
+    model.DEVICE = host.default_device()
+    model.PRECISION = "auto"  # or fp32, bf16, fp16
+    model.DETECTOR = "RetinaNet"  # what DomainAdaptiveDetector wraps
+    model.CLASS_NAMES = []  # the classes of MODEL.WEIGHTS, for a file that does not name them
+
+    model.TIMM = CfgNode()
+    model.TIMM.NAME = "resnet18.tv_in1k"
+    model.TIMM.PRETRAINED = True
+    model.TIMM.FOLDER = ""  # holds the hub's model.safetensors, for a machine with no network
+
+    model.SSD = CfgNode()
+    model.SSD.NUM_CLASSES = 20
+    model.SSD.ANCHOR_SIZES = [30.0, 60.0, 111.0, 162.0, 213.0, 264.0, 315.0]
+    model.SSD.IOU_THRESHOLD = 0.5
+    model.SSD.NEGATIVES_PER_POSITIVE = 3
+    model.SSD.SCORE_THRESH_TEST = 0.01
+    model.SSD.TOPK_CANDIDATES_TEST = 400  # a class
+    model.SSD.NMS_THRESH_TEST = 0.45
+
+
+def _add_data(cfg: CfgNode) -> None:
+    cfg.DATASETS.TARGET = ()  # unlabelled; TRAIN is the source
+    cfg.DATASETS.PAIR = ""  # a registered pair or a folder; fills TRAIN, TARGET and TEST
+    cfg.DATASETS.CLASS_MAP = ""
+    cfg.DATASETS.SKIP_BAD_IMAGES = False
+    cfg.DATASETS.EXIF_BOXES = "auto"  # or upright, stored: the pixels that boxes were drawn on
+    cfg.DATALOADER.NUM_WORKERS = -1  # chosen for the host
+
+    cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
+    cfg.INPUT.FRAMING = "jitter"  # or ssd: zoom out, crop by IoU, warp
+    cfg.INPUT.SCALE_JITTER = (0.8, 1.25)  # times the test size
+    cfg.INPUT.COLOR_JITTER = 1.0  # times SSD's photometric distortion
+
+
+def _add_solver(solver: CfgNode) -> None:
+    solver.OPTIMIZER = "SGD"  # or AdamW
+    solver.MINUTES = 0.0  # when set, a short timing turns it into MAX_ITER
+    solver.ACCUMULATE = 1  # passes that each process splits its share of a batch into
+    solver.CHECKPOINT_SECONDS = 120.0  # saves this often, and every CHECKPOINT_PERIOD steps
+
+
+def _add_adaptation(adapt: CfgNode) -> None:
+    adapt.TERMS = []
+    # Each stage has a NAME, a SHARE of the steps, and OPTS: KEY VALUE pairs that hold in it alone.
+    adapt.STAGES = [{"NAME": "train", "SHARE": 1.0}]
+    # The share of a stage that passes before the terms that trust predictions begin.
+    adapt.START = 2 / 7
+    # RetinaNet has no background class; a pixel is background when no score is above this.
+    adapt.BACKGROUND_SCORE = 0.3
+
+    adapt.PIXEL = CfgNode()
+    adapt.PIXEL.IN_FEATURE = "res3"
+    adapt.PIXEL.WEIGHT = 0.5  # a domain
+    adapt.PIXEL.WIDTH = 256
+
+    adapt.IMAGE = CfgNode()
+    adapt.IMAGE.IN_FEATURE = "p3"
+    adapt.IMAGE.SOURCE_WEIGHT = 0.05
+    adapt.IMAGE.TARGET_WEIGHT = 0.025
+    adapt.IMAGE.FOCAL_GAMMA = 0.0
+    adapt.IMAGE.WIDTH = 256
+
+    adapt.DCBR = CfgNode()
+    adapt.DCBR.TAU = 0.5
+    adapt.DCBR.THETA = 0.5
+    adapt.DCBR.FREEZE_CLASSIFIER = False  # from START on, as in the paper
+
+    adapt.PATTERN = CfgNode()
+    adapt.PATTERN.IN_FEATURE = "p3"
+    adapt.PATTERN.WEIGHT = 1.0
+    adapt.PATTERN.FUSION = "exact"  # or projected (Eq. 6), none
+    adapt.PATTERN.DISTANCE = "mse"  # or euclidean (Eq. 8), mmd, adversarial
+
+    adapt.RJCA = CfgNode()
+    adapt.RJCA.IN_FEATURES = ["p4", "p5"]
+    adapt.RJCA.JOINT = True  # False aligns prototypes at the first level alone
+    adapt.RJCA.WEIGHT = 1.0
+    adapt.RJCA.RHO = 0.7
+    adapt.RJCA.GAMMA = 0.1
+    adapt.RJCA.TEMPERATURE = 2.0

@@ -1,0 +1,1 @@
+"""Data sets: reading and checking them, and turning them into batches."""

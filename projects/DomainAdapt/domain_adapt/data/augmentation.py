@@ -1,0 +1,124 @@
+"""Training augmentation. All of the geometry is one window on the image, so it costs one resize."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import cv2
+import numpy as np
+from detectron2.config import CfgNode
+from PIL import Image
+
+from ..errors import require_choice
+
+_MIN_VISIBLE = 0.3  # with less of it in view, an object becomes an ignore region
+_MIN_SIDE = 2.0
+
+
+class View(NamedTuple):
+    pixels: np.ndarray  # (H, W, 3), RGB
+    boxes: np.ndarray  # (M, 4): every box that was given, clipped to the view
+    recognisable: np.ndarray  # (M,): whether enough of it is in view
+
+
+def inference_scale(width: float, height: float, shortest: int, longest: int) -> float:
+    """The scale of Detectron2's ResizeShortestEdge, where 0 means no resize."""
+    return min(shortest / min(width, height), longest / max(width, height)) if shortest else 1.0
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    size: tuple[int, int]  # height, width
+    framing: str
+    test_size: tuple[int, int]  # shortest side, and the limit on the longest
+    scale_jitter: tuple[float, float]
+    color_jitter: float
+    flip: str
+    fill: tuple[int, ...]
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> Self:
+        options = cfg.INPUT
+        require_choice("INPUT.FRAMING", options.FRAMING, ["jitter", "ssd"])
+        require_choice("INPUT.RANDOM_FLIP", options.RANDOM_FLIP, ["horizontal", "vertical", "none"])
+        mean = cfg.MODEL.PIXEL_MEAN[:: -1 if options.FORMAT == "BGR" else 1]
+        return cls(
+            size=options.TRAIN_SIZE,
+            framing=options.FRAMING,
+            test_size=(options.MIN_SIZE_TEST, options.MAX_SIZE_TEST),
+            scale_jitter=options.SCALE_JITTER,
+            color_jitter=options.COLOR_JITTER,
+            flip=options.RANDOM_FLIP,
+            fill=tuple(round(value) for value in mean),
+        )
+
+    def __call__(
+        self, image: Image.Image, boxes: np.ndarray, objects: np.ndarray, rng: np.random.Generator
+    ) -> View:
+        """`objects` marks the boxes that a crop should keep in view."""
+        frame = self._ssd_window if self.framing == "ssd" else self._jitter_window
+        corner, extent = frame(np.array(image.size), boxes[objects], rng)
+        sides = np.array(self.size[::-1])
+        scale = sides / extent
+
+        # The part of the window that the image covers, in the view's pixels.
+        low = np.clip(np.round(-corner * scale), 0, sides - 1).astype(int)
+        high = np.clip(np.round((image.size - corner) * scale), low + 1, sides).astype(int)
+        crop = np.clip(np.stack([low, high]) / scale + corner, 0, image.size).ravel()
+        patch = image.resize(tuple(high - low), Image.Resampling.BILINEAR, tuple(crop))
+        pixels = np.tile(np.array([self.fill] * self.size[1], np.uint8), (self.size[0], 1, 1))
+        pixels[low[1] : high[1], low[0] : high[0]] = self._recolor(np.asarray(patch), rng)
+
+        moved = (boxes.reshape(-1, 2, 2) - corner) * scale
+        clipped = moved.clip(low, high)
+        full, seen = (np.diff(corners, axis=1)[:, 0] for corners in (moved, clipped))
+        recognisable = seen.prod(axis=1) >= _MIN_VISIBLE * full.prod(axis=1)
+        recognisable &= seen.min(axis=1) >= _MIN_SIDE
+
+        if self.flip != "none" and rng.random() < 0.5:
+            axis = 0 if self.flip == "horizontal" else 1
+            pixels = cv2.flip(pixels, 1 - axis)
+            clipped[:, :, axis] = sides[axis] - clipped[:, ::-1, axis]
+        return View(pixels, clipped.reshape(-1, 4), recognisable)
+
+    def _jitter_window(
+        self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The test scale, jittered. A window smaller than the image holds an object's centre."""
+        jitter = np.exp(rng.uniform(*np.log(self.scale_jitter)))
+        extent = np.array(self.size[::-1]) / (jitter * inference_scale(*size, *self.test_size))
+        low, high = np.minimum(size - extent, 0), np.maximum(size - extent, 0)
+        if len(objects):
+            centre = rng.choice(objects).reshape(2, 2).mean(axis=0)
+            low, high = np.clip(centre - extent, low, high), np.clip(centre, low, high)
+        return rng.uniform(low, high), extent
+
+    def _ssd_window(
+        self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """SSD's zoom-out of up to 4x, then its crop that overlaps an object by a drawn IoU."""
+        extent = size * (rng.uniform(1, 4) if rng.random() < 0.5 else 1.0)
+        corner = -rng.random(2) * (extent - size)
+        least_iou = rng.choice([0.0, 0.1, 0.3, 0.5, 0.7, 0.9, np.inf])
+        shares = rng.uniform(0.3, 1, (50, 2))
+        extents = shares * extent
+        corners = corner + rng.random((50, 2)) * (extent - extents)
+        fits = (extents.max(axis=1) <= 2 * extents.min(axis=1)) & (least_iou <= 1)
+        if len(objects):
+            near, far = corners[:, None], (corners + extents)[:, None]
+            starts, ends = objects[:, :2], objects[:, 2:]
+            shared = (np.minimum(far, ends) - np.maximum(near, starts)).clip(0).prod(axis=2)
+            union = extents.prod(axis=1)[:, None] + (ends - starts).prod(axis=1) - shared
+            centred = ((near < (starts + ends) / 2) & ((starts + ends) / 2 < far)).all(axis=2)
+            fits &= (centred & (shared >= least_iou * union)).any(axis=1)
+        return (corners[fits][0], extents[fits][0]) if fits.any() else (corner, extent)
+
+    def _recolor(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """SSD's photometric distortion as one colour matrix. Each part applies half of the time."""
+        amounts = self.color_jitter * rng.uniform(-1, 1, 4) * (rng.random(4) < 0.5)
+        brightness, contrast, saturation, hue = amounts * [32, 0.5, 0.5, np.radians(18)]
+        grey = np.full((3, 3), 1 / 3)
+        quarter_turn = np.cross(np.eye(3), np.full(3, 3**-0.5))
+        chroma = np.cos(hue) * (np.eye(3) - grey) + np.sin(hue) * quarter_turn
+        matrix = (1 + contrast) * (grey + (1 + saturation) * chroma)
+        offset = brightness - contrast * np.mean(cv2.mean(pixels)[:3])
+        return cv2.transform(pixels, np.column_stack([matrix, np.full(3, offset)]))

@@ -1,0 +1,111 @@
+"""Data sets and domain pairs, by name in Detectron2's catalog or by path."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from ..errors import InputError, suggestion
+from .checking import ReadOptions, check_reading, require_usable
+from .formats import read_annotations, read_unlabelled
+from .formats.base import Reading
+from .formats.records import read_records
+from .image_set import ImageSet
+
+logger = logging.getLogger(__name__)
+DEFAULT_OPTIONS = ReadOptions()
+
+
+class DomainPair(NamedTuple):
+    source: tuple[str, ...]
+    target: tuple[str, ...]
+    test: tuple[str, ...]
+
+
+def register_domain_pair(
+    name: str, *, source: Sequence[str], target: Sequence[str], test: Sequence[str] = ()
+) -> None:
+    """Names a pair for DATASETS.PAIR. Each part lists catalog names or paths."""
+    parts = ((part,) if isinstance(part, str) else tuple(part) for part in (source, target, test))
+    MetadataCatalog.get(name).domain_pair = DomainPair(*parts)
+
+
+def find_domain_pair(name: str) -> DomainPair:
+    """A registered pair, or a folder that holds source/, target/ and perhaps test/."""
+    pairs = [key for key, entry in MetadataCatalog.items() if entry.get("domain_pair")]
+    if name in pairs:
+        return MetadataCatalog.get(name).domain_pair
+    folders = [Path(name, part).expanduser() for part in DomainPair._fields]
+    pair = DomainPair(*((str(folder),) if folder.is_dir() else () for folder in folders))
+    if not (pair.source and pair.target):
+        raise InputError(
+            f"DATASETS.PAIR: {name} is not a registered pair, or a folder with source/ and "
+            f"target/.{suggestion(name, pairs)}"
+        )
+    return pair
+
+
+def catalog_name(data: str | Path) -> str:
+    """The name of a set in the catalog. A path registers itself, as an absolute path."""
+    if str(data) in DatasetCatalog:
+        return str(data)
+    path = os.path.abspath(os.path.expanduser(data))
+    if not os.path.exists(path) or not str(data):
+        hint = suggestion(str(data), DatasetCatalog) or " Check the path."
+        raise InputError(f"{data}: no such file, folder or registered data set.{hint}")
+    if path not in DatasetCatalog:
+        DatasetCatalog.register(path, partial(load_labelled, path))
+        MetadataCatalog.get(path).data_path = path
+    return path
+
+
+def _read(name: str, *, labelled: bool) -> Reading:
+    metadata = MetadataCatalog.get(name)
+    if path := metadata.get("data_path"):
+        if not os.path.exists(path):
+            raise InputError(f"{name}: {path} is missing. datasets/README.md says what goes there.")
+        return (read_annotations if labelled else read_unlabelled)(Path(path))
+    try:
+        records = DatasetCatalog.get(name)
+    except OSError as error:
+        raise InputError(f"{name}: {error}. Put the set under $DETECTRON2_DATASETS.") from None
+    reading = read_records(name, records, metadata.get("thing_classes", []))
+    labels = metadata.get("thing_dataset_id_to_contiguous_id", {})
+    reading.category_names = {str(key): reading.class_names[i] for key, i in labels.items()}
+    return reading
+
+
+def inspect(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
+    """Reads a set, and collects its problems instead of raising them."""
+    name = catalog_name(data)
+    return check_reading(name, _read(name, labelled=True), options)
+
+
+def load_labelled(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
+    images = _accept(inspect(data, options)).require_boxes()
+    metadata = MetadataCatalog.get(images.origin)
+    if metadata.get("data_path"):
+        vars(metadata)["thing_classes"] = list(images.class_names)  # set() refuses relabelled files
+    return images
+
+
+def load_unlabelled(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
+    """A set's images alone. No box or class name gets past this function."""
+    name = catalog_name(data)
+    reading = _read(name, labelled=False)
+    bare = Reading(reading.format, [replace(image, boxes=[]) for image in reading.images])
+    return _accept(check_reading(name, bare, options))
+
+
+def _accept(images: ImageSet) -> ImageSet:
+    require_usable(images)
+    for problem in images.problems[:5]:
+        logger.warning("%s: %s", problem.file, problem.message)
+    if len(images.problems) > 5:
+        logger.warning("and %d more, which `domainadapt check` lists.", len(images.problems) - 5)
+    return images

@@ -1,0 +1,41 @@
+"""The user's file that renames, merges, drops or ignores classes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from ..errors import InputError, suggestion
+from ..files import read_yaml
+from .image_set import ANY_CLASS, DROPPED, ImageSet, fold, match_classes
+
+_ACTIONS = {"ignore": ANY_CLASS, "drop": DROPPED, "null": DROPPED, "~": DROPPED, "": DROPPED}
+
+
+def apply_class_map(file: str, sets: Sequence[ImageSet]) -> list[ImageSet]:
+    """Applies lines of `old: new`, `old: drop` and `old: ignore` to each set."""
+    if not file:
+        return list(sets)
+    mapping = read_yaml(Path(file), yaml.BaseLoader)  # keeps classes such as `no` and `007` as text
+    known = {name for images in sets for name in images.class_names}
+    for old, new in mapping.items():
+        if not isinstance(new, str):
+            raise InputError(f"{file}: {old} needs one value: a new name, drop or ignore.")
+    if not any(fold(old) in map(fold, known) for old in mapping):
+        hint = suggestion(next(iter(mapping), ""), known)
+        raise InputError(f"{file}: none of its classes is in the data.{hint}")
+    return [_apply(mapping, images) for images in sets]
+
+
+def _apply(mapping: dict[str, str], images: ImageSet) -> ImageSet:
+    values = list(mapping.values())
+    rows = match_classes(images.class_names, list(mapping))
+    renamed: list[str] = []
+    labels = []
+    for name, row in zip(images.class_names, rows, strict=True):
+        action = None if row == DROPPED else _ACTIONS.get(fold(values[row]))
+        new = name if row == DROPPED else values[row].strip()
+        if action is None and new not in renamed:
+            renamed.append(new)
+        labels.append(renamed.index(new) if action is None else action)
+    return images.relabelled(renamed, labels)

@@ -1,0 +1,153 @@
+"""The one record of a data set, which training and scoring both read."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from detectron2.structures import BoxMode
+
+from ..errors import InputError
+
+ANY_CLASS = -1  # the class of an ignore region that holds for every class
+DROPPED = -2
+BOX = np.dtype(
+    [
+        ("image", np.int32),  # the position of its image in the set
+        ("xyxy", np.float64, 4),
+        ("label", np.int32),
+        ("ignore", bool),  # neither object nor background
+        ("difficult", bool),  # trained on, but not scored
+        ("area", np.float64),
+    ]
+)
+
+
+class Problem(NamedTuple):
+    file: str
+    message: str
+    fatal: bool = False  # whether using the rest could give a wrong result
+
+
+def fold(name: str) -> str:
+    """The form in which file and class names are compared, when they differ as typed."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def match_classes(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Each name's position in `known`, or DROPPED."""
+    exact = {name: index for index, name in enumerate(known)}
+    loose = {fold(name): index for name, index in exact.items()}
+    return np.array([exact.get(name, loose.get(fold(name), DROPPED)) for name in names], dtype=int)
+
+
+def pack_paths(paths: Iterable[str | os.PathLike[str]]) -> np.ndarray:
+    return np.array([os.fsencode(path) for path in paths], dtype=bytes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet(Sequence[dict[str, Any]]):
+    """A sequence of Detectron2's dataset dicts, held in arrays: loader workers share arrays, but
+    would each copy a list of dicts. Sizes and boxes refer to the upright image."""
+
+    origin: str
+    format: str
+    class_names: tuple[str, ...]
+    paths: np.ndarray
+    names: np.ndarray  # as the annotations give them, or relative to the folder
+    ids: np.ndarray
+    sizes: np.ndarray  # (N, 2): width, height
+    boxes: np.ndarray  # of BOX, in image order
+    problems: tuple[Problem, ...] = ()
+    category_names: dict[str, str] = field(default_factory=dict)  # by the file's own ids
+    _starts: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        starts = np.searchsorted(self.boxes["image"], np.arange(len(self) + 1))
+        object.__setattr__(self, "_starts", starts)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self))[index]
+        if isinstance(index, range):
+            return [self[position] for position in index]
+        annotations = [
+            {
+                "bbox": box["xyxy"].tolist(),
+                "bbox_mode": BoxMode.XYXY_ABS,
+                "category_id": label,
+                "iscrowd": int(box["ignore"]),
+                "difficult": int(box["difficult"]),
+            }
+            for box in self.boxes_of(index)
+            for label in self.labels_of(box)
+        ]
+        width, height = self.sizes[index].tolist()
+        return {
+            "file_name": self.path(index),
+            "image_id": self.ids[index].item(),
+            "width": width,
+            "height": height,
+            "annotations": annotations,
+        }
+
+    def path(self, index: int) -> str:
+        return os.fsdecode(self.paths[index].item())
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(self.names[index].item())
+
+    def boxes_of(self, index: int) -> np.ndarray:
+        return self.boxes[self._starts[index] : self._starts[index + 1]]
+
+    def labels_of(self, box: np.void) -> Sequence[int]:
+        return range(len(self.class_names)) if box["label"] == ANY_CLASS else [int(box["label"])]
+
+    @property
+    def objects(self) -> np.ndarray:
+        return self.boxes[~self.boxes["ignore"]]
+
+    def class_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.objects["label"], minlength=len(self.class_names))
+        return dict(zip(self.class_names, counts.tolist(), strict=True))
+
+    def require_boxes(self) -> Self:
+        if not len(self.objects):
+            raise InputError(f"{self.origin}: no labelled boxes. Give a set with annotations.")
+        return self
+
+    def relabelled(self, class_names: Sequence[str], new_labels: Iterable[int]) -> Self:
+        """Class i becomes new_labels[i]: one of `class_names`, ANY_CLASS (ignored) or DROPPED."""
+        boxes = self.boxes.copy()
+        boxes["label"] = np.array([*new_labels, ANY_CLASS])[boxes["label"]]
+        boxes["ignore"] |= boxes["label"] == ANY_CLASS
+        return replace(self, class_names=tuple(class_names), boxes=boxes[boxes["label"] != DROPPED])
+
+
+def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
+    """One set from several, with their classes matched by name."""
+    if len(sets) == 1:
+        return sets[0]
+    names: list[str] = []
+    boxes, offset = [], 0
+    for part in sets:
+        unknown = match_classes(part.class_names, names) == DROPPED
+        names += [name for name, new in zip(part.class_names, unknown, strict=True) if new]
+        boxes.append(part.relabelled(names, match_classes(part.class_names, names)).boxes)
+        boxes[-1]["image"] += offset
+        offset += len(part)
+    return ImageSet(
+        origin=" + ".join(part.origin for part in sets),
+        format=sets[0].format,
+        class_names=tuple(names),
+        paths=np.concatenate([part.paths for part in sets]),
+        names=np.concatenate([part.names for part in sets]),
+        ids=np.arange(offset),
+        sizes=np.concatenate([part.sizes for part in sets]),
+        boxes=np.concatenate(boxes),
+        problems=tuple(problem for part in sets for problem in part.problems),
+    )

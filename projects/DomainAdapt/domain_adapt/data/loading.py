@@ -1,0 +1,132 @@
+"""Batches. Which image fills a slot, and how it is augmented, follows from (seed, step, slot), so
+resuming, workers and ranks need no shared state."""
+
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from .. import host
+from ..errors import require_choice
+from .augmentation import Augmentation, inference_scale
+from .image_set import ImageSet
+from .images import read_image
+
+Record = dict[str, Any]
+_INFERENCE_BATCH_PIXELS = 2**20
+
+
+@lru_cache(maxsize=8)
+def _shuffled(seed: int, stream: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, stream, 0, epoch]).permutation(count)
+
+
+def _to_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
+    require_choice("INPUT.FORMAT", channel_order, ["RGB", "BGR"])
+    pixels = torch.from_numpy(rgb)
+    return (pixels.flip(2) if channel_order == "BGR" else pixels).permute(2, 0, 1)
+
+
+class TrainingBatches(Dataset[dict[str, list[Record]]]):
+    """Indexed by step. An item holds this rank's records of each view."""
+
+    def __init__(
+        self, cfg: CfgNode, views: dict[str, ImageSet], rank: int = 0, ranks: int = 1
+    ) -> None:
+        self.views = views
+        self.seed = cfg.SEED
+        self.batch_size = cfg.SOLVER.IMS_PER_BATCH
+        self.slots = range(rank, self.batch_size, ranks)
+        self.augmentation = Augmentation.from_config(cfg)
+        self.channel_order = cfg.INPUT.FORMAT
+
+    def __getitem__(self, step: int) -> dict[str, list[Record]]:
+        return {view: [self.record(view, step, slot) for slot in self.slots] for view in self.views}
+
+    def record(self, view: str, step: int, slot: int) -> Record:
+        images, stream = self.views[view], zlib.crc32(view.encode())
+        epoch, position = divmod(step * self.batch_size + slot, len(images))
+        index = _shuffled(self.seed, stream, epoch, len(images))[position]
+        rng = np.random.default_rng([self.seed, stream, 1, step, slot])
+
+        labels, path = images.boxes_of(index), images.path(index)
+        objects = ~labels["ignore"]
+        pixels, xyxy, recognisable = self.augmentation(
+            read_image(path), labels["xyxy"], objects, rng
+        )
+        in_view = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
+        kept = objects & recognisable
+        return {
+            "file_name": path,
+            "epoch": step * self.batch_size // len(images),  # of the batch, so that ranks agree
+            "image": _to_tensor(pixels, self.channel_order),
+            "instances": Instances(
+                pixels.shape[:2],
+                gt_boxes=Boxes(torch.tensor(xyxy[kept])),
+                gt_classes=torch.from_numpy(labels["label"][kept].astype(np.int64)),
+            ),
+            "ignore_regions": torch.tensor(xyxy[in_view & ~kept], dtype=torch.float32),
+        }
+
+
+class InferenceBatches(Dataset[list[Record]]):
+    """Batches of images that resize to one size. Padding would change their detections."""
+
+    def __init__(self, cfg: CfgNode, images: ImageSet) -> None:
+        self.images = images
+        self.channel_order = cfg.INPUT.FORMAT
+        by_size: dict[tuple[int, int], list[int]] = {}
+        for index, (width, height) in enumerate(images.sizes.tolist()):
+            scale = inference_scale(width, height, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
+            size = max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
+            by_size.setdefault(size, []).append(index)
+        self.batches = []
+        for size, indices in by_size.items():
+            count = int(np.clip(_INFERENCE_BATCH_PIXELS // (size[0] * size[1]), 1, 8))
+            self.batches += [(size, indices[i : i + count]) for i in range(0, len(indices), count)]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, batch: int) -> list[Record]:
+        size, indices = self.batches[batch]
+        return [self._record(index, size) for index in indices]
+
+    def _record(self, index: int, size: tuple[int, int]) -> Record:
+        image = read_image(path := self.images.path(index))
+        pixels = np.array(image.resize(size, Image.Resampling.BILINEAR))
+        return {
+            "file_name": path,
+            "image_id": self.images.ids[index].item(),
+            "width": image.width,
+            "height": image.height,
+            "image": _to_tensor(pixels, self.channel_order),
+        }
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    os.setpgrp()  # or Ctrl-C would kill the workers before the trainer has saved
+
+
+def load(cfg: CfgNode, batches: Dataset[Any], indices: Sequence[int]) -> Iterator[Any]:
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=indices,
+        num_workers=host.choose_workers(cfg.DATALOADER.NUM_WORKERS, torch.device(cfg.MODEL.DEVICE)),
+        collate_fn=_unchanged,
+        worker_init_fn=_leave_signals_to_the_trainer,
+    )
+    return iter(loader)

@@ -1,0 +1,69 @@
+"""The ranges of the config's numbers, checked before training instead of failing inside it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from ..config_io import flatten
+from ..errors import InputError
+
+_RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
+    (
+        "above 0",
+        lambda value: 0 < value < math.inf,
+        [
+            "ADAPT.RJCA.TEMPERATURE",
+            "INPUT.MAX_SIZE_TEST",
+            "SOLVER.ACCUMULATE",
+            "SOLVER.BASE_LR",
+            "SOLVER.CHECKPOINT_PERIOD",
+            "SOLVER.IMS_PER_BATCH",
+            "SOLVER.MAX_ITER",
+        ],
+    ),
+    (
+        "0 or more",
+        lambda value: 0 <= value < math.inf,
+        ["INPUT.MIN_SIZE_TEST", "SOLVER.MINUTES", "SOLVER.WEIGHT_DECAY", "SOLVER.WARMUP_ITERS"],
+    ),
+    (
+        "from 0 to 1",
+        lambda value: 0 <= value <= 1,
+        ["ADAPT.START", "ADAPT.DCBR.TAU", "ADAPT.DCBR.THETA", "ADAPT.RJCA.RHO", "SOLVER.MOMENTUM"],
+    ),
+    ("between 0 and 1", lambda value: 0 < value < 1, ["ADAPT.BACKGROUND_SCORE"]),
+    ("below 2**63", lambda value: value < 2**63, ["SEED"]),
+    (
+        "two numbers above 0, the lower first",
+        lambda pair: len(pair) == 2 and 0 < pair[0] <= pair[1],
+        ["INPUT.SCALE_JITTER"],
+    ),
+    (
+        "a height and a width of 64 or more",
+        lambda pair: not pair or (len(pair) == 2 and min(map(int.__int__, pair)) >= 64),
+        ["INPUT.TRAIN_SIZE"],
+    ),
+    ("seven sizes above 0", lambda v: len(v) == 7 and min(v) > 0, ["MODEL.SSD.ANCHOR_SIZES"]),
+    ("one level or more", bool, ["ADAPT.RJCA.IN_FEATURES"]),
+]
+
+
+def check_limits(cfg: CfgNode) -> None:
+    settings = flatten(cfg)
+    for wanted, holds, keys in _RULES:
+        for key in keys:
+            try:
+                valid = holds(settings[key])
+            except TypeError:
+                valid = False
+            if not valid:
+                raise InputError(f"{key} must be {wanted}, not {settings[key]!r}.")
+    parts = comm.get_world_size() * cfg.SOLVER.ACCUMULATE
+    if cfg.SOLVER.IMS_PER_BATCH % parts:
+        raise InputError(
+            f"SOLVER.IMS_PER_BATCH must be a multiple of {parts} (processes times "
+            f"SOLVER.ACCUMULATE), not {cfg.SOLVER.IMS_PER_BATCH}."
+        )

@@ -1,0 +1,183 @@
+"""A whole run: read the data, plan, train each stage, and score."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine.hooks import PeriodicWriter
+from detectron2.utils import comm
+from detectron2.utils.events import JSONWriter, TensorboardXWriter
+
+from .. import host
+from ..data.image_set import DROPPED, match_classes
+from ..evaluation.inference import Scores, headline, score_detector
+from ..files import write_json
+from ..logs import logging_to_file
+from ..modeling import Detector
+from .budget import steps_within
+from .building import build_model, read_model_weights, without_terms, wrap_detector
+from .fitting import fit_to_data
+from .hooks import Checkpointer, PeriodicScoring, ProgressPrinter
+from .limits import check_limits
+from .run_data import describe, load_run_data
+from .run_folder import RunFolder
+from .stages import BURN_IN, Stage, plan_stages
+from .trainer import Trainer
+from .weights import Weights, read_checkpoint, read_weights, save_detector
+
+logger = logging.getLogger(__name__)
+
+
+class Run:
+    """Building one reads and checks all input, and writes nothing."""
+
+    def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
+        self.cfg = cfg = cfg.clone()
+        cfg.defrost()
+        self.resume = resume
+        self.folder = RunFolder(cfg.OUTPUT_DIR)
+        self.folder.require_writable(resume)
+        cfg.OUTPUT_DIR, cfg.SEED = str(self.folder.path), max(cfg.SEED, 0)
+        check_limits(cfg)
+
+        self.data = load_run_data(cfg)
+        self.class_names = self.data.class_names
+        if Path(cfg.MODEL.WEIGHTS).is_file():
+            cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
+        given = read_model_weights(cfg, self.class_names)
+        self.given_detector = given is not None and not given.backbone_only
+        if given and DROPPED not in match_classes(self.class_names, given.class_names):
+            self._drop_burn_in()
+        wrap_detector(cfg, len(self.class_names))
+        fit_to_data(cfg, self.data.views["source"])
+
+        # Built once, since pretrained weights can take seconds to load.
+        initial = build_model(without_terms(cfg), self.class_names, given).detector.model.cpu()
+        self.initial = Weights(cfg.MODEL.WEIGHTS, initial.state_dict())
+        stages = plan_stages(cfg, cfg.SOLVER.MAX_ITER)
+        self._passes = {s.name: len(self._trainer(s, self.initial).model.views) for s in stages}
+
+    def _drop_burn_in(self) -> None:
+        stages = plan_stages(self.cfg, 1)
+        entries = zip(self.cfg.ADAPT.STAGES, stages, strict=True)
+        kept = [entry for entry, stage in entries if stage.name != BURN_IN]
+        self.cfg.ADAPT.STAGES = kept or self.cfg.ADAPT.STAGES
+
+    def _trainer(self, stage: Stage, weights: Weights) -> Trainer:
+        return Trainer(stage, build_model(stage.cfg, self.class_names, weights), self.data.views)
+
+    def execute(self) -> dict[str, Any]:
+        """Trains what is left to train. Returns the content of results.json."""
+        host.keep_freed_memory()
+        with ExitStack() as stack:
+            if comm.is_main_process():
+                stack.enter_context(self.folder.locked())
+                self.folder.require_writable(self.resume)  # again, now that nothing else can write
+                stack.enter_context(logging_to_file(self.folder.path / "log.txt"))
+            stages = self._plan()
+            weights = self.initial
+            for index, stage in enumerate(stages):
+                finished = self.folder.stage_detector(stage.name)
+                if not comm.all_gather(finished.exists())[0]:
+                    self._train(stage, weights, later=stages[index + 1 :])
+                weights = read_weights(str(finished))
+            return self._finish(self.detector(weights))
+
+    def _plan(self) -> list[Stage]:
+        cfg, fingerprints = self.cfg, self.data.fingerprints()
+        for view, images in self.data.views.items():
+            logger.info("%s: %s", view.capitalize(), describe(images))
+        if comm.all_gather(self.resume and self.folder.plan.exists())[0]:
+            self.folder.resume_plan(cfg, fingerprints)
+        else:
+            minutes, cfg.SOLVER.MINUTES = cfg.SOLVER.MINUTES, 0.0
+            if minutes:
+                logger.info("Timing a few steps, to fit the run into %g minutes.", minutes)
+                steps = steps_within(minutes, cfg, lambda stage: self._trainer(stage, self.initial))
+                cfg.SOLVER.MAX_ITER = steps
+            if comm.is_main_process():
+                self.folder.save_plan(cfg, minutes, fingerprints)
+        if comm.is_main_process():
+            self.folder.save_config(cfg)
+        stages = [stage for stage in plan_stages(cfg, cfg.SOLVER.MAX_ITER) if stage.steps]
+        logger.info(
+            "Plan: %s on %s at %dx%d; %s.",
+            *(cfg.MODEL.DETECTOR, cfg.MODEL.DEVICE, *cfg.INPUT.TRAIN_SIZE[::-1]),
+            ", then ".join(f"{stage.name} for {len(stage.steps)} steps" for stage in stages),
+        )
+        return stages
+
+    def _train(self, stage: Stage, weights: Weights, later: list[Stage]) -> None:
+        trainer, state = self._trainer(stage, weights), self.folder.training_state(stage)
+        detector = trainer.model.detector
+        if state.exists():
+            trainer.load_state_dict(read_checkpoint(state))
+            logger.info("Resuming at step %d.", trainer.next_step)
+        trainer.register_hooks([PeriodicScoring(lambda: self._tracked_scores(detector))])
+        if comm.is_main_process():
+            trainer.register_hooks([self._writers(stage, trainer.next_step, later)])
+        trainer.register_hooks([Checkpointer(self.folder)])
+        trainer.train(trainer.next_step, stage.steps.stop)
+        if comm.is_main_process():
+            save_detector(
+                self.folder.stage_detector(stage.name), detector, self.cfg, self.class_names
+            )
+            state.unlink(missing_ok=True)
+        comm.synchronize()
+
+    def _writers(self, stage: Stage, first_step: int, later: list[Stage]) -> PeriodicWriter:
+        self.folder.forget_metrics_from(first_step)
+        total = self.cfg.SOLVER.MAX_ITER
+        later_work = (
+            sum(len(s.steps) * self._passes[s.name] for s in later) / self._passes[stage.name]
+        )
+        period = max(1, min(20, total // 10))
+        writers = [
+            ProgressPrinter(stage, first_step, total, later_work),
+            JSONWriter(str(self.folder.metrics), period),
+            TensorboardXWriter(
+                str(self.folder.path / "tensorboard"), period, purge_step=first_step
+            ),
+        ]
+        return PeriodicWriter(writers, period)
+
+    def detector(self, weights: Weights) -> Detector:
+        return build_model(without_terms(self.cfg), self.class_names, weights).detector
+
+    def weights_before(self) -> Weights | None:
+        """The user's own detector, or else the one at the end of burn-in."""
+        if self.given_detector:
+            return self.initial
+        burnt_in = self.folder.stage_detector(BURN_IN)
+        return read_weights(str(burnt_in)) if burnt_in.exists() else None
+
+    def _score(self, detector: Detector) -> list[dict[str, Scores]]:
+        tests = self.data.tests.values()
+        return [score_detector(self.cfg, detector, self.class_names, test) for test in tests]
+
+    def _tracked_scores(self, detector: Detector) -> dict[str, float]:
+        return {
+            f"test{index or ''}/{key}": results["bbox"][key]
+            for index, results in enumerate(self._score(detector))
+            for key in ("AP", "AP50")
+        }
+
+    def _finish(self, detector: Detector) -> dict[str, Any]:
+        if comm.is_main_process():
+            save_detector(self.folder.final_model, detector, self.cfg, self.class_names)
+            self.folder.save_detector_config(self.cfg)
+        results: dict[str, Any] = {"before": None, "after": None}
+        if after := self._score(detector):
+            before = self.weights_before()
+            results["before"] = before and headline(self._score(self.detector(before))[0])
+            results["after"] = headline(after[0])
+        if comm.is_main_process():
+            if after:
+                write_json(
+                    self.folder.path / "scores.json", dict(zip(self.data.tests, after, strict=True))
+                )
+            if after or not self.folder.results.exists():
+                write_json(self.folder.results, results)
+        return results

@@ -1,0 +1,129 @@
+"""A run's output folder: what is where, who may write to it, and whether it may be resumed."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode, get_cfg
+from filelock import FileLock, Timeout
+
+from ..config_io import flatten, portable_settings, to_yaml
+from ..errors import InputError, listing
+from ..files import read_json, write_json, write_text
+from .stages import Stage
+from .weights import FORMAT_VERSION, detector_settings, write_checkpoint
+
+# These may change on resuming. The data's own keys are compared by content instead.
+_FREE_KEYS = (
+    "DATALOADER.",
+    "DATASETS.",
+    "MODEL.TIMM.FOLDER",
+    "OUTPUT_DIR",
+    "SOLVER.CHECKPOINT_",
+    "TEST.EVAL_PERIOD",
+)
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.final_model = self.path / "model_final.pth"
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.json"
+        self.results = self.path / "results.json"
+        self.plan = self.path / "plan.json"
+
+    def holds_work(self) -> bool:
+        """A run that died before it saved anything leaves only its plan, and may be replaced."""
+        files = [self.final_model, self.results, *self.path.glob("checkpoints/*/*.pth")]
+        if not self.plan.exists():
+            files += [self.config, self.metrics, self.path / "detector.yaml"]
+        return any(file.exists() for file in files)
+
+    def require_writable(self, resume: bool) -> None:
+        if self.holds_work() and not (resume and self.plan.exists()):
+            mend = "Add --resume to go on with it, or give" if self.plan.exists() else "Give"
+            raise InputError(f"{self.path} holds an earlier run. {mend} another output folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another run is using {self.path}. Give another folder.") from None
+        except OSError as error:
+            raise InputError(
+                f"{self.path}: {error.strerror}. Give another output folder."
+            ) from None
+        with held:
+            for left_by_a_kill in self.path.rglob(".*.partial"):
+                left_by_a_kill.unlink()
+            yield
+
+    def save_plan(self, cfg: CfgNode, minutes: float, fingerprints: dict[str, str]) -> None:
+        plan = {"minutes": minutes, "data": fingerprints, "config": portable_settings(cfg)}
+        write_json(self.plan, {"format_version": FORMAT_VERSION, **plan})
+
+    def save_config(self, cfg: CfgNode) -> None:
+        write_text(self.config, to_yaml(portable_settings(cfg)))
+
+    def resume_plan(self, cfg: CfgNode, fingerprints: dict[str, str]) -> None:
+        """Gives `cfg` the saved step count, and refuses any other difference from the saved run."""
+        plan = read_json(self.plan)
+        if cfg.SOLVER.MINUTES and plan["minutes"] == cfg.SOLVER.MINUTES:
+            cfg.SOLVER.MINUTES = 0.0
+            cfg.SOLVER.MAX_ITER = plan["config"].get("SOLVER.MAX_ITER", get_cfg().SOLVER.MAX_ITER)
+        differences = [
+            f"the {view} data has changed"
+            for view in sorted(plan["data"] | fingerprints)
+            if plan["data"].get(view) != fingerprints.get(view)
+        ]
+        stock = flatten(get_cfg())
+        then, now = stock | plan["config"], stock | portable_settings(cfg)
+        if cfg.SOLVER.MINUTES:
+            then["SOLVER.MINUTES"], now["SOLVER.MAX_ITER"] = (
+                plan["minutes"],
+                then["SOLVER.MAX_ITER"],
+            )
+        differences += [
+            f"{key} was {then[key]!r} and is now {now[key]!r}"
+            for key in then
+            if key in now and then[key] != now[key] and not key.startswith(_FREE_KEYS)
+        ]
+        if differences:
+            mend = "Restore that, or give another output folder."
+            raise InputError(f"Cannot resume {self.path}: {listing(differences)}. {mend}")
+
+    def stage_detector(self, stage_name: str) -> Path:
+        """The ordinary detector that a finished stage leaves."""
+        return self.path / "checkpoints" / stage_name / "detector.pth"
+
+    def training_state(self, stage: Stage) -> Path:
+        return self.stage_detector(stage.name).with_name("state.pth")
+
+    def save_training_state(self, stage: Stage, state: dict[str, Any]) -> None:
+        write_checkpoint(self.training_state(stage), state)
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]  # a kill can cut one
+
+    def forget_metrics_from(self, step: int) -> None:
+        kept = [row for row in self.read_metrics() if row["iteration"] < step]
+        write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in kept))
+
+    def save_detector_config(self, cfg: CfgNode) -> None:
+        """In stock keys alone, where the detector needs nothing of this package."""
+        backbone, wanted = cfg.MODEL.BACKBONE.NAME, flatten(get_cfg())
+        sections = ("MODEL.TIMM.",) * ("timm" in backbone or "vgg" in backbone)
+        sections += ("MODEL.SSD.",) * (cfg.MODEL.DETECTOR == "SSD")
+        settings = {
+            key: value
+            for key, value in detector_settings(cfg).items()
+            if key in wanted or key.startswith(sections)
+        }
+        settings |= {"MODEL.WEIGHTS": str(self.final_model), "MODEL.DEVICE": cfg.MODEL.DEVICE}
+        write_text(self.path / "detector.yaml", to_yaml(settings))

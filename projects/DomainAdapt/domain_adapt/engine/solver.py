@@ -1,0 +1,42 @@
+"""The optimiser, and the learning rate as a pure function of the step."""
+
+import math
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.solver import get_default_optimizer_params
+from torch import nn
+
+from ..errors import require_choice
+
+
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+    solver = cfg.SOLVER
+    require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "AdamW"])
+    schedules = ["WarmupMultiStepLR", "WarmupCosineLR"]
+    require_choice("SOLVER.LR_SCHEDULER_NAME", solver.LR_SCHEDULER_NAME, schedules)
+    groups = get_default_optimizer_params(
+        model,
+        base_lr=solver.BASE_LR,
+        weight_decay=solver.WEIGHT_DECAY,
+        weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+        bias_lr_factor=solver.BIAS_LR_FACTOR,
+        weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+    )
+    for group in groups:
+        group["initial_lr"] = group["lr"]
+    if solver.OPTIMIZER == "AdamW":
+        return torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
+    # Fused SGD fails when a parameter gets its first gradient late, as a term's may.
+    return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
+
+
+def lr_factor(solver: CfgNode, step: int, steps: int) -> float:
+    """For a step counted within its stage. Milestones under 1 are shares of the stage, and the
+    warm-up takes a fifth of it at most, so that one schedule suits any budget."""
+    if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
+        factor = (1 + math.cos(math.pi * step / steps)) / 2
+    else:
+        factor = solver.GAMMA ** sum(step >= (at * steps if at < 1 else at) for at in solver.STEPS)
+    warmed = min(1.0, (step + 1) / (min(solver.WARMUP_ITERS, steps // 5) + 1))
+    return factor * (solver.WARMUP_FACTOR + (1 - solver.WARMUP_FACTOR) * warmed)

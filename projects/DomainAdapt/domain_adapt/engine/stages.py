@@ -1,0 +1,55 @@
+"""A recipe is a list of stages. Each starts from the detector that the one before it left."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..config_io import merge_opts
+from ..errors import InputError
+from .limits import check_limits
+
+BURN_IN = "burn-in"  # the stage that a user's own detector makes needless
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    cfg: CfgNode
+    share: float
+    steps: range  # numbered through the whole run
+
+    def progress(self, step: int) -> float:
+        return (step - self.steps.start) / len(self.steps)
+
+
+def plan_stages(cfg: CfgNode, total_steps: int) -> list[Stage]:
+    """Divides the steps by share. The last stage always gets some; an earlier one may get none."""
+    try:
+        names = [str(entry["NAME"]) for entry in cfg.ADAPT.STAGES]
+        shares = np.array([entry["SHARE"] for entry in cfg.ADAPT.STAGES], dtype=float)
+        valid = (
+            shares.min() > 0
+            and len(set(names)) == len(names)
+            and all(re.fullmatch(r"[\w-]+", name) for name in names)
+            and all(entry.keys() <= {"NAME", "SHARE", "OPTS"} for entry in cfg.ADAPT.STAGES)
+        )
+    except (KeyError, TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise InputError(
+            "ADAPT.STAGES: each stage needs a one-word NAME of its own and a SHARE above 0, "
+            "and may have OPTS."
+        )
+    shares /= shares.sum()
+    bounds = [0, *(shares.cumsum()[:-1] * total_steps).astype(int).tolist(), total_steps]
+    stages = []
+    for index, entry in enumerate(cfg.ADAPT.STAGES):
+        stage_cfg = cfg.clone()
+        merge_opts(stage_cfg, entry.get("OPTS", []), f"The OPTS of stage {names[index]}")
+        check_limits(stage_cfg)
+        stages.append(
+            Stage(names[index], stage_cfg, shares[index], range(*bounds[index : index + 2]))
+        )
+    return stages

@@ -1,0 +1,135 @@
+"""One stage's training step, on Detectron2's loop."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.engine import TrainerBase
+from detectron2.utils import comm
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..data.image_set import ImageSet
+from ..data.loading import Record, TrainingBatches, load
+from ..errors import DivergedError, InputError, listing
+from ..modeling import DomainAdaptiveDetector
+from ..modeling.ranks import mean_over_ranks
+from .solver import build_optimizer, lr_factor
+from .stages import Stage
+
+logger = logging.getLogger(__name__)
+MAX_SKIPPED_STEPS = 20  # in a row; fp16 may need 16 to find its loss scale
+Batch = dict[str, list[Record]]
+
+
+class Trainer(TrainerBase):
+    """A step depends only on the state in `state_dict`, the seed and the step's number."""
+
+    def __init__(
+        self, stage: Stage, model: DomainAdaptiveDetector, sets: dict[str, ImageSet]
+    ) -> None:
+        super().__init__()
+        if missing := [view for view in model.views if view not in sets]:
+            raise InputError(f"This method needs {listing(missing)} images. Set DATASETS.TARGET.")
+        self.stage, self.cfg = stage, stage.cfg
+        self.model = model.train()
+        self.optimizer = build_optimizer(self.cfg, model)
+        device = model.detector.model.device
+        self.scaler = torch.GradScaler(
+            device.type, enabled=model.detector.precision == torch.float16
+        )
+        views = {view: sets[view] for view in model.views}
+        self.batches = TrainingBatches(self.cfg, views, comm.get_rank(), comm.get_world_size())
+        self.next_step = stage.steps.start
+        self.skipped_steps = 0
+        self._loader: Iterator[Batch] | None = None
+        self._parallel = None
+        if comm.get_world_size() > 1:
+            # Some terms start late, and each keeps its own buffers equal across ranks.
+            self._parallel = DistributedDataParallel(
+                model, find_unused_parameters=True, broadcast_buffers=False
+            )
+
+    def run_step(self) -> None:
+        started = time.perf_counter()
+        if self._loader is None:
+            self._loader = load(self.cfg, self.batches, range(self.iter, self.stage.steps.stop))
+        batch = next(self._loader)
+        self.storage.put_scalar("data_time", time.perf_counter() - started)
+
+        seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
+        torch.manual_seed(seeds.generate_state(1).item())
+        steps = self.stage.steps
+        factor = lr_factor(self.cfg.SOLVER, self.iter - steps.start, len(steps))
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["initial_lr"] * factor
+        self.storage.put_scalar("lr", self.cfg.SOLVER.BASE_LR * factor, smoothing_hint=False)
+
+        self.optimizer.zero_grad()
+        losses = self._backward(batch)
+        self.scaler.unscale_(self.optimizer)
+        checked = losses | {"the gradient": self._clip_gradients()}
+        if broken := [name for name, value in checked.items() if not math.isfinite(value)]:
+            self._skip(broken, batch)
+        else:
+            self.skipped_steps = 0
+            self.scaler.step(self.optimizer)
+            self.storage.put_scalars(total_loss=sum(losses.values()), **losses)
+        self.scaler.update()
+        self.next_step = self.iter + 1
+
+    def _backward(self, batch: Batch) -> dict[str, float]:
+        """Accumulates the batch's gradients, and returns its losses as a mean over the ranks."""
+        passes, sums = self.cfg.SOLVER.ACCUMULATE, []
+        for index in range(passes):
+            part = {view: records[index::passes] for view, records in batch.items()}
+            local = self._parallel.no_sync if self._parallel and index < passes - 1 else nullcontext
+            with local():
+                losses = (self._parallel or self.model)(part, self.stage.progress(self.iter))
+                values: Tensor = torch.stack(list(losses.values())) / passes
+                self.scaler.scale(values.sum()).backward()
+            sums.append(values.detach())
+        return dict(zip(losses, mean_over_ranks(torch.stack(sums).sum(0)).tolist(), strict=True))
+
+    def _clip_gradients(self) -> float:
+        """Returns the norm of the whole gradient before clipping."""
+        parameters = [p for p in self.model.parameters() if p.grad is not None]
+        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        clip = self.cfg.SOLVER.CLIP_GRADIENTS
+        if clip.ENABLED and clip.CLIP_TYPE == "value":
+            nn.utils.clip_grad_value_(parameters, clip.CLIP_VALUE)
+        elif clip.ENABLED:
+            nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm)
+        return norm.item()
+
+    def _skip(self, broken: list[str], batch: Batch) -> None:
+        self.skipped_steps += 1
+        message = f"Step {self.iter}: not finite: {listing(broken)}."
+        if self.skipped_steps >= MAX_SKIPPED_STEPS:
+            images = listing(record["file_name"] for view in batch.values() for record in view)
+            raise DivergedError(
+                f"{message} That makes {self.skipped_steps} steps in a row, the last on {images}. "
+                "The last good checkpoint is kept. Try a lower SOLVER.BASE_LR."
+            )
+        if not self.scaler.is_enabled():
+            logger.warning("%s The step is skipped.", message)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "next_step": self.next_step,
+            "wrapper": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.next_step = state["next_step"]
+        self.model.load_state_dict(state["wrapper"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])

@@ -1,0 +1,1 @@
+"""Scoring detections: COCO AP, and VOC's two forms of AP."""

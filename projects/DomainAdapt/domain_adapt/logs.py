@@ -1,0 +1,51 @@
+"""Where messages go. Progress and errors use stderr, so that stdout holds results alone."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import ReportedError, StoppedError
+
+logger = logging.getLogger("domain_adapt")
+
+
+@contextmanager
+def as_a_program() -> Iterator[None]:
+    """Shows progress, hides the libraries' noise, and turns failures into an exit status."""
+    console = logging.StreamHandler()
+    console.addFilter(lambda record: os.environ.get("RANK", "0") == "0")
+    logger.addHandler(console)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # The first repeats every exception with a traceback; the second asks for a token.
+    for noisy in "detectron2.engine.train_loop", "huggingface_hub.utils._http":
+        logging.getLogger(noisy).disabled = True
+    warnings.filterwarnings("ignore", module=r"PIL\.|huggingface_hub\.")
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2's anchor generator
+    try:
+        yield
+    except ReportedError as error:
+        print(error if isinstance(error, StoppedError) else f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(StoppedError.exit_status)
+    finally:
+        logger.removeHandler(console)
+
+
+@contextmanager
+def logging_to_file(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        handler.close()

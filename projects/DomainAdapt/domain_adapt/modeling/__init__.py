@@ -1,0 +1,18 @@
+"""Detectors and adaptation terms. Importing this package registers them with Detectron2."""
+
+from . import backbones, vgg  # noqa: F401
+from .detectors import DETECTORS, Detector, Outputs
+from .meta_arch import DomainAdaptiveDetector
+from .ssd import SSD
+from .terms import TERM_REGISTRY, Step, Term
+
+__all__ = [
+    "DETECTORS",
+    "SSD",
+    "TERM_REGISTRY",
+    "Detector",
+    "DomainAdaptiveDetector",
+    "Outputs",
+    "Step",
+    "Term",
+]

@@ -1,0 +1,97 @@
+"""timm's networks as Detectron2 backbones."""
+
+import math
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
+from detectron2.modeling.backbone.fpn import LastLevelP6P7
+from torch import Tensor, nn
+
+from ..errors import InputError, suggestion
+
+
+def create_timm_model(name: str, *, pretrained: bool, folder: str = "", **options: Any) -> Any:
+    """A timm network, with weights from the Hugging Face hub or from a copy of its folder."""
+    if not timm.is_model(name):
+        raise InputError(f"timm has no model {name}.{suggestion(name, timm.list_models())}")
+    if folder:
+        options["pretrained_cfg_overlay"] = {"file": str(Path(folder, "model.safetensors"))}
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot load {name} ({str(error).splitlines()[0]}). With no network, set "
+            f"MODEL.TIMM.FOLDER to a folder with huggingface.co/timm/{name}'s model.safetensors."
+        ) from None
+
+
+class TimmBackbone(Backbone):
+    """Gives a network's maps under Detectron2's names: res2 at stride 4 to res5 at stride 32.
+
+    Batch norm is frozen, as is usual in detection, and so are the maps up to res<freeze_at>.
+    """
+
+    def __init__(self, network: Any, freeze_at: int) -> None:
+        super().__init__()
+        self.network = network
+        maps = network.feature_info.get_dicts()
+        self._names = [f"res{int(math.log2(entry['reduction']))}" for entry in maps]
+        self._shapes = {
+            name: ShapeSpec(channels=entry["num_chs"], stride=entry["reduction"])
+            for name, entry in zip(self._names, maps, strict=True)
+        }
+        for norm in self._batch_norms():
+            norm.requires_grad_(False)
+        if frozen := [entry["module"] for entry in maps if entry["reduction"] <= 2**freeze_at]:
+            self._freeze_through(frozen[-1])
+        self.train()
+
+    def _batch_norms(self) -> list[nn.Module]:
+        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+
+    def _freeze_through(self, last: str) -> None:
+        # timm flattens some networks' containers, which turns stages.1 into stages_1.
+        names = [name.replace(".", "_") for name, _ in self.network.named_modules()]
+        modules = list(self.network.modules())
+        position = names.index(last.replace(".", "_"))
+        for module in [*modules[:position], *modules[position].modules()]:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self._batch_norms():
+            norm.eval()
+        return self
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self._names, self.network(images), strict=True))
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self._shapes
+
+
+@BACKBONE_REGISTRY.register()
+def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+    options = cfg.MODEL.TIMM
+    network = create_timm_model(
+        options.NAME, pretrained=options.PRETRAINED, folder=options.FOLDER, features_only=True
+    )
+    return TimmBackbone(network, cfg.MODEL.BACKBONE.FREEZE_AT)
+
+
+@BACKBONE_REGISTRY.register()
+def build_retinanet_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
+    channels = cfg.MODEL.FPN.OUT_CHANNELS
+    return FPN(
+        bottom_up=build_timm_backbone(cfg, input_shape),
+        in_features=cfg.MODEL.FPN.IN_FEATURES,
+        out_channels=channels,
+        norm=cfg.MODEL.FPN.NORM,
+        top_block=LastLevelP6P7(channels, channels, in_feature="p5"),
+        fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
+    )

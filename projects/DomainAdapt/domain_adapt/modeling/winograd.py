@@ -1,0 +1,141 @@
+"""3x3 convolutions by Winograd's F(4x4, 3x3), for CPUs that compute in fp32.
+
+It needs a quarter of the multiplications (Lavin and Gray, 2016), and oneDNN has no such kernel on
+x86. Results match the direct convolution's to about 1e-5 of the largest value.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+def _on_both_axes(rows: list[list[int]]) -> Tensor:
+    matrix = torch.tensor(rows, dtype=torch.float32)
+    return torch.kron(matrix, matrix)
+
+
+# fmt: off
+_INPUT = _on_both_axes([[4,  0, -5,  0, 1, 0],
+                        [0, -4, -4,  1, 1, 0],
+                        [0,  4, -4, -1, 1, 0],
+                        [0, -2, -1,  2, 1, 0],
+                        [0,  2, -1, -2, 1, 0],
+                        [0,  4,  0, -5, 0, 1]])
+_OUTPUT = _on_both_axes([[1, 1,  1, 1,  1, 0],
+                         [0, 1, -1, 2, -2, 0],
+                         [0, 1,  1, 4,  4, 0],
+                         [0, 1, -1, 8, -8, 1]])
+_KERNEL = _on_both_axes([[6, 0, 0], [-4, -4, -4], [-4, 4, -4],
+                         [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24**2
+# fmt: on
+
+_CHUNK_TILES = 600  # bounds the intermediates, which are 2.25 times the size of their input
+
+
+def _pad_to_tiles(maps: Tensor, border: int) -> Tensor:
+    """(N, C, H, W) to (N, H', W', C): whole 4x4 tiles, and a border of zeros."""
+    height, width = maps.shape[2:]
+    padding = (0, 0, border, border + -width % 4, border, border + -height % 4)
+    maps = maps.permute(0, 2, 3, 1)
+    return F.pad(maps, padding) if any(padding) else maps
+
+
+def _tiles(padded: Tensor, size: int) -> Tensor:
+    """A (size, size, N, rows, columns, C) view of the windows that start every 4 pixels."""
+    return padded.unfold(1, size, 4).unfold(2, size, 4).permute(4, 5, 0, 1, 2, 3)
+
+
+def _chunks(*tilings: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Splits tilings alike: into groups of small images, or bands of large ones."""
+    rows, columns = tilings[0].shape[3:5]
+    images = max(1, _CHUNK_TILES // (rows * columns))
+    bands = max(1, rows * columns // _CHUNK_TILES)
+    for group in zip(*(tiling.split(images, 2) for tiling in tilings), strict=True):
+        yield from zip(*(tiling.chunk(bands, 3) for tiling in group), strict=True)
+
+
+def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
+    """Applies `matrix` within each tile, giving (matrix rows, tiles, C)."""
+    return (matrix @ tiles.reshape(matrix.shape[1], -1)).view(len(matrix), -1, tiles.shape[-1])
+
+
+class _WinogradConv(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        count, _, height, width = maps.shape
+        kernels = _transform(_KERNEL, weight.permute(2, 3, 0, 1))
+        ctx.save_for_backward(maps, kernels)
+        inputs = _tiles(_pad_to_tiles(maps, 1), 6)
+        padded = maps.new_empty(count, inputs.shape[3] * 4, inputs.shape[4] * 4, len(weight))
+        for source, result in _chunks(inputs, _tiles(padded, 4)):
+            products = _transform(_INPUT, source) @ kernels.mT
+            if bias is not None:
+                products[7] += bias  # _OUTPUT's column 7 is all ones
+            result.copy_(_transform(_OUTPUT, products).view(result.shape))
+        cropped = padded[:, :height, :width].contiguous()
+        return cropped.permute(0, 3, 1, 2).detach()  # not a view, so in-place ReLU may follow
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        maps, kernels = ctx.saved_tensors
+        for_maps, for_weight, for_bias = ctx.needs_input_grad
+        padded = _pad_to_tiles(maps, 1)
+        grad_padded = torch.zeros_like(padded)
+        grad_kernels = torch.zeros_like(kernels)
+        tilings = _tiles(padded, 6), _tiles(grad_padded, 6), _tiles(_pad_to_tiles(grad, 0), 4)
+        for source, grad_source, grad_result in _chunks(*tilings):
+            grad_products = _transform(_OUTPUT.T, grad_result)
+            if for_weight:
+                grad_kernels.baddbmm_(grad_products.mT, _transform(_INPUT, source))
+            if for_maps:
+                update = _transform(_INPUT.T, grad_products @ kernels).view(grad_source.shape)
+                # Windows overlap by 2 pixels; within each of these four parts they do not.
+                for rows in slice(4), slice(4, 6):
+                    for columns in slice(4), slice(4, 6):
+                        grad_source[rows, columns].add_(update[rows, columns])
+        height, width = maps.shape[2:]
+        grad_maps = grad_padded[:, 1 : height + 1, 1 : width + 1].permute(0, 3, 1, 2)
+        grad_weight = _transform(_KERNEL.T, grad_kernels).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+        return (
+            grad_maps if for_maps else None,
+            grad_weight if for_weight else None,
+            grad.sum((0, 2, 3)) if for_bias else None,
+        )
+
+
+def _pays(maps: Tensor, weight: Tensor) -> bool:
+    """With few channels or few tiles, the transforms cost more than they save."""
+    channels, tiles = min(weight.shape[:2]), maps[:, 0].numel() // 16
+    # oneDNN's channels-last weight gradient is slow on large maps, so training gains sooner.
+    trains = weight.requires_grad and torch.is_grad_enabled()
+    return (channels >= 128 and tiles >= 32) or (channels >= 64 and tiles >= 5000 and trains)
+
+
+def _conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    plain_3x3 = weight.shape[2:] == (3, 3) and all(
+        setting in (1, (1, 1)) for setting in (stride, padding, dilation, groups)
+    )
+    if plain_3x3 and _pays(input, weight):
+        return _WinogradConv.apply(input, weight, bias)
+    return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+
+class WinogradMode(TorchFunctionMode):
+    """Inside this context, the convolutions that gain from Winograd's method use it."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return (_conv2d if func is F.conv2d else func)(*args, **(kwargs or {}))

@@ -1,0 +1,31 @@
+"""Results as tables for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+Scores = Mapping[str, Any]
+
+
+def score_rows(columns: Mapping[str, Scores]) -> list[list[Any]]:
+    """A row for each overall score, then one for each class."""
+    first, every = next(iter(columns.values())), columns.values()
+    rows = [[key, *(scores.get(key) for scores in every)] for key in first if key != "per_class"]
+    return rows + [
+        [f"AP50 {name}", *(scores["per_class"][name] for scores in every)]
+        for name in first["per_class"]
+    ]
+
+
+def side_by_side(columns: Mapping[str, Scores]) -> str:
+    return tabulate(score_rows(columns), ["", *columns], floatfmt=".1f")
+
+
+def scores(result: Scores) -> str:
+    return side_by_side({"score": result})
+
+
+def before_and_after(results: Mapping[str, Scores | None]) -> str:
+    columns = {name: scores for name, scores in results.items() if scores}
+    return side_by_side(columns) if columns else ""

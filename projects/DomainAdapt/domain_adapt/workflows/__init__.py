@@ -1,0 +1,1 @@
+"""What a user calls. Each module holds the function behind one command."""

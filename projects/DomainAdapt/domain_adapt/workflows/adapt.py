@@ -1,0 +1,81 @@
+"""`domainadapt adapt`: writes a config, and runs what train_net.py runs."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..config_io import load_config, merge_file, merge_opts
+from ..engine.recipe import Run
+from ..errors import InputError, require_choice
+from ..methods import CONFIGS, DEFAULT_DETECTOR, DEFAULT_MINUTES, METHODS
+from .trained import PathLike, detector_config, merge_options
+
+logger = logging.getLogger(__name__)
+
+
+def adapt(
+    source: PathLike,
+    target: PathLike,
+    output: PathLike,
+    *,
+    test: PathLike | None = None,
+    method: str = "auto",
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    class_map: PathLike | None = None,
+    resume: bool = False,
+    weights: PathLike | None = None,
+    config_file: PathLike | None = None,
+    classes: Sequence[str] | None = None,
+    opts: Sequence[Any] = (),
+) -> dict[str, Any]:
+    """Trains a detector on `source` for the images of `target`, into the folder `output`.
+
+    Returns:
+        {"before": scores, "after": scores} on `test`; None where there is nothing to score.
+    """
+    require_choice("--method", method, METHODS)
+    if minutes is not None and steps is not None:
+        raise InputError("Give --minutes or --steps, not both.")
+    if classes and not weights:
+        raise InputError("--classes names the classes of --weights. Give both, or neither.")
+    if (
+        minutes is None
+        and steps is None
+        and not {"SOLVER.MAX_ITER", "SOLVER.MINUTES"} & {*opts[::2]}
+    ):
+        logger.info("No budget was given, so training takes %g minutes.", DEFAULT_MINUTES)
+        minutes = DEFAULT_MINUTES
+
+    if weights:
+        cfg = detector_config(weights, config_file, classes)
+    else:
+        cfg = load_config(config_file or DEFAULT_DETECTOR)
+    # A detector's own schedule may be for days on many GPUs; this one suits any budget.
+    merge_file(cfg, CONFIGS / "Base-Schedule.yaml")
+    merge_file(cfg, METHODS[method], with_bases=False)
+    options = {
+        "DATASETS.PAIR": "",
+        "DATASETS.TRAIN": (str(source),),
+        "DATASETS.TARGET": (str(target),),
+        "DATASETS.TEST": (str(test),) if test else (),
+        "DATASETS.CLASS_MAP": class_map,
+        "OUTPUT_DIR": output,
+        "SEED": seed,
+        "SOLVER.MINUTES": minutes or 0,
+        "SOLVER.MAX_ITER": steps,
+    }
+    merge_options(cfg, options)
+    merge_opts(cfg, opts)
+    return train(cfg, resume)
+
+
+def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:
+    """Runs a config to the end."""
+    run = Run(cfg, resume)
+    results = run.execute()
+    logger.info("The detector is %s", run.folder.final_model)
+    return results

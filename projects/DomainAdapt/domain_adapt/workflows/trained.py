@@ -1,0 +1,57 @@
+"""A finished detector, loaded from the options that the commands share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from .. import host
+from ..config_io import default_config, merge, merge_file
+from ..engine.building import build_model, read_model_weights, without_terms
+from ..engine.weights import read_weights
+from ..errors import InputError
+from ..modeling import Detector
+
+PathLike = str | Path
+
+
+@dataclass
+class Trained:
+    cfg: CfgNode
+    detector: Detector
+    class_names: tuple[str, ...]
+
+
+def merge_options(cfg: CfgNode, options: dict[str, Any]) -> None:
+    """Sets the config keys of the options that were given."""
+    merge(cfg, {key: value for key, value in options.items() if value is not None}, "options")
+
+
+def detector_config(
+    weights: PathLike, config_file: PathLike | None, classes: Sequence[str] | None
+) -> CfgNode:
+    """The config of a checkpoint: the one inside it, unless a file is given."""
+    cfg = default_config()
+    if config_file:
+        merge_file(cfg, config_file)
+    elif settings := read_weights(str(weights)).settings:
+        merge(cfg, settings, str(weights))
+    else:
+        raise InputError(f"{weights} does not describe its architecture. Add --config-file.")
+    merge_options(cfg, {"MODEL.WEIGHTS": weights, "MODEL.CLASS_NAMES": classes})
+    return cfg
+
+
+def load_trained(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Trained:
+    """`assumed_classes` serve for a stock checkpoint, when MODEL.CLASS_NAMES is empty too."""
+    cfg = without_terms(cfg)
+    weights = read_model_weights(cfg, assumed_classes)
+    if weights is None or weights.backbone_only:
+        raise InputError(f"MODEL.WEIGHTS must name a whole detector, not {cfg.MODEL.WEIGHTS!r}.")
+    if not weights.class_names:
+        raise InputError(f"{weights.origin} does not name its classes. Add --classes.")
+    host.keep_freed_memory()
+    detector = build_model(cfg, weights.class_names, weights).detector.eval()
+    return Trained(cfg, detector, tuple(weights.class_names))
