@@ -12,8 +12,8 @@ MODEL:
   PIXEL_STD: [58.395, 57.12, 57.375]
   BACKBONE: {NAME: build_retinanet_timm_fpn_backbone, FREEZE_AT: 2}
   TIMM: {NAME: resnet18.tv_in1k}
-  FPN: {IN_FEATURES: [res3, res4, res5], OUT_CHANNELS: 64}
-  RETINANET: {NUM_CONVS: 1, SMOOTH_L1_LOSS_BETA: 0.0}
+  FPN: {IN_FEATURES: [res3, res4, res5], OUT_CHANNELS: 64, NORM: GN}
+  RETINANET: {NUM_CONVS: 1, BBOX_REG_LOSS_TYPE: giou}
 INPUT:
   FORMAT: RGB
   SCALE_JITTER: [0.7, 1.6]

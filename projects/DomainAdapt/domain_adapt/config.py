@@ -53,6 +53,7 @@ def _add_data(cfg: CfgNode) -> None:
 
 def _add_solver(solver: CfgNode) -> None:
     solver.OPTIMIZER = "SGD"  # or AdamW
+    solver.TRUNK_LR_FACTOR = 1.0  # for the pretrained part of the detector
     solver.MINUTES = 0.0  # when set, a short timing turns it into MAX_ITER
     solver.ACCUMULATE = 1  # passes that each process splits its share of a batch into
     solver.CHECKPOINT_SECONDS = 120.0  # saves this often, and every CHECKPOINT_PERIOD steps

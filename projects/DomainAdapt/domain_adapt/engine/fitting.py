@@ -1,5 +1,7 @@
 """Fits a config's image size and anchors to the source's images and boxes."""
 
+from itertools import pairwise
+
 import numpy as np
 from detectron2.config import CfgNode
 
@@ -53,11 +55,12 @@ def _shortest_side(cfg: CfgNode, source: ImageSet) -> int:
 
 
 def _anchor_sizes(cfg: CfgNode, source: ImageSet) -> list[list[float]]:
-    """Three an octave, from the smallest objects up."""
+    """RetinaNet's usual sizes, with those of the finest level spread down to the smallest objects.
+    Shrinking every level instead leaves each object few anchors, and learning is much slower."""
     sizes = np.sqrt(_box_sides(source).prod(axis=1)) * _scales(cfg, source)[source.objects["image"]]
-    smallest = float(np.clip(_smallest_class(sizes, source, 10), 12, 32))
-    levels = range(len(cfg.MODEL.RETINANET.IN_FEATURES))
-    return [[round(smallest * 2 ** (level + i / 3), 1) for i in range(3)] for level in levels]
+    smallest = np.clip(_smallest_class(sizes, source, 10), 12, 32)
+    starts = [smallest, *(64 * 2**level for level in range(len(cfg.MODEL.RETINANET.IN_FEATURES)))]
+    return [np.geomspace(*ends, 3, endpoint=False).round(1).tolist() for ends in pairwise(starts)]
 
 
 def _aspect_ratios(cfg: CfgNode, source: ImageSet) -> list[list[float]]:

@@ -5,17 +5,17 @@ import math
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import get_default_optimizer_params
-from torch import nn
 
 from ..errors import require_choice
+from ..modeling import DomainAdaptiveDetector
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.Optimizer:
     solver = cfg.SOLVER
     require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "AdamW"])
     schedules = ["WarmupMultiStepLR", "WarmupCosineLR"]
     require_choice("SOLVER.LR_SCHEDULER_NAME", solver.LR_SCHEDULER_NAME, schedules)
-    groups = get_default_optimizer_params(
+    usual_groups = get_default_optimizer_params(
         model,
         base_lr=solver.BASE_LR,
         weight_decay=solver.WEIGHT_DECAY,
@@ -23,8 +23,13 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    for group in groups:
-        group["initial_lr"] = group["lr"]
+    trunk = set(model.detector.trunk_parameters())
+    groups = [
+        group | {"params": parameters, "initial_lr": group["lr"] * factor}
+        for group in usual_groups
+        for in_trunk, factor in [(True, solver.TRUNK_LR_FACTOR), (False, 1.0)]
+        if (parameters := [p for p in group["params"] if (p in trunk) == in_trunk])
+    ]
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
     # Fused SGD fails when a parameter gets its first gradient late, as a term's may.

@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -32,6 +33,17 @@ class Outputs:
     images: ImageList
     features: dict[str, Tensor]
     class_maps: dict[str, Tensor] = field(default_factory=dict)
+
+    def split(self, counts: list[int]) -> list["Outputs"]:
+        sizes = iter(self.images.image_sizes)
+        parts = {name: maps.split(counts) for name, maps in self.features.items()}
+        return [
+            Outputs(
+                ImageList(pixels, list(islice(sizes, len(pixels)))),
+                {name: maps[index] for name, maps in parts.items()},
+            )
+            for index, pixels in enumerate(self.images.tensor.split(counts))
+        ]
 
 
 class Detector(nn.Module, ABC):
@@ -61,6 +73,9 @@ class Detector(nn.Module, ABC):
 
     def _trunk(self) -> Any:
         return getattr(self.model.backbone, "bottom_up", self.model.backbone)
+
+    def trunk_parameters(self) -> Iterator[nn.Parameter]:
+        return self._trunk().parameters()
 
     def feature_shape(self, name: str) -> ShapeSpec:
         shapes = self._trunk().output_shape() | self.model.backbone.output_shape()

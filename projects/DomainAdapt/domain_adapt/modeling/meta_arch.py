@@ -39,7 +39,7 @@ class DomainAdaptiveDetector(nn.Module):
         if isinstance(inputs, list):
             return [{"instances": found} for found in self.detector.detect(inputs)]
         step = Step(self.detector, inputs, progress)
-        losses = self.detector.losses(step.outputs("source"), inputs["source"])
+        losses = self.detector.losses(step.outputs["source"], inputs["source"])
         for term in self.terms.values():
             losses |= term(step)
         return losses

@@ -109,7 +109,7 @@ class _WinogradConv(torch.autograd.Function):
 
 def _pays(maps: Tensor, weight: Tensor) -> bool:
     """With few channels or few tiles, the transforms cost more than they save."""
-    channels, tiles = min(weight.shape[:2]), maps[:, 0].numel() // 16
+    channels, tiles = min(weight.shape[:2]), maps[:, 0, ::4, ::4].numel()
     # oneDNN's channels-last weight gradient is slow on large maps, so training gains sooner.
     trains = weight.requires_grad and torch.is_grad_enabled()
     return (channels >= 128 and tiles >= 32) or (channels >= 64 and tiles >= 5000 and trains)

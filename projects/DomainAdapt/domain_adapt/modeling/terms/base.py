@@ -1,7 +1,5 @@
 """What an adaptation term is, and what it is given."""
 
-from dataclasses import dataclass, field
-
 from detectron2.utils.events import get_event_storage
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
@@ -12,27 +10,24 @@ TERM_REGISTRY = Registry("ADAPT_TERM")  # an entry is called as entry(cfg, detec
 DOMAINS = ("source", "target")
 
 
-@dataclass
 class Step:
-    """One training step. The detector runs once on each view, however many terms ask for it."""
+    """One training step. The backbone runs once, on all views together."""
 
-    detector: Detector
-    records: dict[str, Records]
-    progress: float
-    _outputs: dict[str, Outputs] = field(default_factory=dict)
-
-    def outputs(self, view: str) -> Outputs:
-        if view not in self._outputs:
-            self._outputs[view] = self.detector(self.records[view])
-        return self._outputs[view]
+    def __init__(self, detector: Detector, records: dict[str, Records], progress: float) -> None:
+        self.detector = detector
+        self.records = records
+        self.progress = progress
+        together = detector([record for view in records.values() for record in view])
+        parts = together.split([len(view) for view in records.values()])
+        self.outputs: dict[str, Outputs] = dict(zip(records, parts, strict=True))
 
     def features(self, view: str, name: str) -> Tensor:
         """(N, C, H, W), in the precision that the network ran in."""
-        return self.outputs(view).features[name]
+        return self.outputs[view].features[name]
 
     def class_logits(self, view: str, level: str) -> Tensor:
         """(N, H * W, A, K + 1) in fp32, the background last."""
-        return self.detector.class_logits(self.outputs(view), level)
+        return self.detector.class_logits(self.outputs[view], level)
 
     def log(self, name: str, value: Tensor) -> None:
         get_event_storage().put_scalar(name, value.item(), smoothing_hint=False)
