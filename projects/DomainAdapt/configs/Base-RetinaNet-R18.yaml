@@ -13,7 +13,7 @@ MODEL:
   BACKBONE: {NAME: build_retinanet_timm_fpn_backbone, FREEZE_AT: 2}
   TIMM: {NAME: resnet18.tv_in1k}
   FPN: {IN_FEATURES: [res3, res4, res5], OUT_CHANNELS: 64, NORM: GN}
-  RETINANET: {NUM_CONVS: 1, BBOX_REG_LOSS_TYPE: giou}
+  RETINANET: {NUM_CONVS: 1, BBOX_REG_LOSS_TYPE: giou, ANCHORS_PER_BOX: 9}
 INPUT:
   FORMAT: RGB
   SCALE_JITTER: [0.7, 1.6]

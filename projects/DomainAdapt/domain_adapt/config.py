@@ -22,6 +22,9 @@ def _add_model(model: CfgNode) -> None:
     model.DETECTOR = "RetinaNet"  # what DomainAdaptiveDetector wraps
     model.CLASS_NAMES = []  # the classes of MODEL.WEIGHTS, for a file that does not name them
 
+    # Above 0, each box takes this many anchors, in place of RETINANET.IOU_THRESHOLDS.
+    model.RETINANET.ANCHORS_PER_BOX = 0
+
     model.TIMM = CfgNode()
     model.TIMM.NAME = "resnet18.tv_in1k"
     model.TIMM.PRETRAINED = True

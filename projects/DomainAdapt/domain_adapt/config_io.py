@@ -95,7 +95,7 @@ def merge(cfg: CfgNode, settings: Mapping[str, Any], origin: str = "config") -> 
             node = node[section]
         try:
             node[name] = _convert(value, like=known[key])
-        except ValueError:
+        except (ValueError, OverflowError):
             message = f"{key} takes a value like {known[key]!r}, not {value!r}."
             raise InputError(f"{origin}: {message}") from None
 

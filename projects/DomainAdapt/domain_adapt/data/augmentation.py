@@ -65,7 +65,9 @@ class Augmentation:
         high = np.clip(np.round((image.size - corner) * scale), low + 1, sides).astype(int)
         crop = np.clip(np.stack([low, high]) / scale + corner, 0, image.size).ravel()
         patch = image.resize(tuple(high - low), Image.Resampling.BILINEAR, tuple(crop))
-        pixels = np.tile(np.array([self.fill] * self.size[1], np.uint8), (self.size[0], 1, 1))
+        pixels: np.ndarray = np.tile(
+            np.array([self.fill] * self.size[1], np.uint8), (self.size[0], 1, 1)
+        )
         pixels[low[1] : high[1], low[0] : high[0]] = self._recolor(np.asarray(patch), rng)
 
         moved = (boxes.reshape(-1, 2, 2) - corner) * scale
@@ -85,7 +87,8 @@ class Augmentation:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The test scale, jittered. A window smaller than the image holds an object's centre."""
         jitter = np.exp(rng.uniform(*np.log(self.scale_jitter)))
-        extent = np.array(self.size[::-1]) / (jitter * inference_scale(*size, *self.test_size))
+        scale = jitter * inference_scale(size[0], size[1], *self.test_size)
+        extent = np.array(self.size[::-1]) / scale
         low, high = np.minimum(size - extent, 0), np.maximum(size - extent, 0)
         if len(objects):
             centre = rng.choice(objects).reshape(2, 2).mean(axis=0)

@@ -120,6 +120,12 @@ class ImageSet(Sequence[dict[str, Any]]):
             raise InputError(f"{self.origin}: no labelled boxes. Give a set with annotations.")
         return self
 
+    def sample(self, count: int) -> Self:
+        """Up to `count` evenly spread images, without their boxes."""
+        rows = np.unique(np.linspace(0, len(self) - 1, count).astype(int))
+        columns = {key: getattr(self, key)[rows] for key in ("paths", "names", "ids", "sizes")}
+        return replace(self, boxes=self.boxes[:0], **columns)
+
     def relabelled(self, class_names: Sequence[str], new_labels: Iterable[int]) -> Self:
         """Class i becomes new_labels[i]: one of `class_names`, ANY_CLASS (ignored) or DROPPED."""
         boxes = self.boxes.copy()

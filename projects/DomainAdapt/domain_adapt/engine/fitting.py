@@ -9,6 +9,7 @@ from ..config_io import merge
 from ..data.augmentation import inference_scale
 from ..data.image_set import ImageSet
 from ..errors import require_choice
+from .limits import MIN_SIDE
 
 _SMALL_OBJECT_PIXELS = 16  # two cells of the finest map
 _SIDE_LIMITS = {"cpu": (224, 340), "cuda": (448, 800)}  # on the square root of an image's area
@@ -24,7 +25,7 @@ def fit_to_data(cfg: CfgNode, source: ImageSet) -> None:
     if not cfg.INPUT.TRAIN_SIZE:
         usual = np.median(source.sizes * _scales(cfg, source)[:, None], axis=0)
         cfg.INPUT.TRAIN_SIZE = tuple(
-            max(64, 32 * round(side / 32)) for side in usual[::-1].tolist()
+            max(MIN_SIDE, 32 * round(side / 32)) for side in usual[::-1].tolist()
         )
 
 
@@ -51,7 +52,7 @@ def _shortest_side(cfg: CfgNode, source: ImageSet) -> int:
     side = np.clip(_SMALL_OBJECT_PIXELS / _smallest_class(shares, source, 25), *limits)
     short, long = source.sizes.min(axis=1), source.sizes.max(axis=1)
     shortest = min(side * np.median(np.sqrt(short / long)), np.median(short))
-    return max(64, 32 * round(shortest / 32))
+    return max(MIN_SIDE, 32 * round(shortest / 32))
 
 
 def _anchor_sizes(cfg: CfgNode, source: ImageSet) -> list[list[float]]:

@@ -10,6 +10,8 @@ from detectron2.utils import comm
 from ..config_io import flatten
 from ..errors import InputError
 
+MIN_SIDE = 96  # D_g's batch norm needs more than one value, even from one image
+
 _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "above 0",
@@ -42,8 +44,8 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         ["INPUT.SCALE_JITTER"],
     ),
     (
-        "a height and a width of 64 or more",
-        lambda pair: not pair or (len(pair) == 2 and min(map(int.__int__, pair)) >= 64),
+        f"a height and a width of {MIN_SIDE} or more",
+        lambda pair: not pair or (len(pair) == 2 and min(map(int.__int__, pair)) >= MIN_SIDE),
         ["INPUT.TRAIN_SIZE"],
     ),
     ("seven sizes above 0", lambda v: len(v) == 7 and min(v) > 0, ["MODEL.SSD.ANCHOR_SIZES"]),

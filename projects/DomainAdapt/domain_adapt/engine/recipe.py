@@ -57,7 +57,7 @@ class Run:
         initial = build_model(without_terms(cfg), self.class_names, given).detector.model.cpu()
         self.initial = Weights(cfg.MODEL.WEIGHTS, initial.state_dict())
         stages = plan_stages(cfg, cfg.SOLVER.MAX_ITER)
-        self._passes = {s.name: len(self._trainer(s, self.initial).model.views) for s in stages}
+        self._passes = {s.name: len(self.trainer(s, self.initial).model.views) for s in stages}
 
     def _drop_burn_in(self) -> None:
         stages = plan_stages(self.cfg, 1)
@@ -65,7 +65,7 @@ class Run:
         kept = [entry for entry, stage in entries if stage.name != BURN_IN]
         self.cfg.ADAPT.STAGES = kept or self.cfg.ADAPT.STAGES
 
-    def _trainer(self, stage: Stage, weights: Weights) -> Trainer:
+    def trainer(self, stage: Stage, weights: Weights) -> Trainer:
         return Trainer(stage, build_model(stage.cfg, self.class_names, weights), self.data.views)
 
     def execute(self) -> dict[str, Any]:
@@ -94,8 +94,8 @@ class Run:
         else:
             minutes, cfg.SOLVER.MINUTES = cfg.SOLVER.MINUTES, 0.0
             if minutes:
-                logger.info("Timing a few steps, to fit the run into %g minutes.", minutes)
-                steps = steps_within(minutes, cfg, lambda stage: self._trainer(stage, self.initial))
+                logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
+                steps = steps_within(minutes, cfg, lambda stage: self.trainer(stage, self.initial))
                 cfg.SOLVER.MAX_ITER = steps
             if comm.is_main_process():
                 self.folder.save_plan(cfg, minutes, fingerprints)
@@ -110,7 +110,7 @@ class Run:
         return stages
 
     def _train(self, stage: Stage, weights: Weights, later: list[Stage]) -> None:
-        trainer, state = self._trainer(stage, weights), self.folder.training_state(stage)
+        trainer, state = self.trainer(stage, weights), self.folder.training_state(stage)
         detector = trainer.model.detector
         if state.exists():
             trainer.load_state_dict(read_checkpoint(state))

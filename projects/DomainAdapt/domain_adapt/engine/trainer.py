@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
+from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -61,14 +62,18 @@ class Trainer(TrainerBase):
             self._loader = load(self.cfg, self.batches, range(self.iter, self.stage.steps.stop))
         batch = next(self._loader)
         self.storage.put_scalar("data_time", time.perf_counter() - started)
+        self.learn_from(batch)
+        self.next_step = self.iter + 1
 
+    def learn_from(self, batch: Batch) -> None:
+        storage = get_event_storage()
         seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
         torch.manual_seed(seeds.generate_state(1).item())
         steps = self.stage.steps
         factor = lr_factor(self.cfg.SOLVER, self.iter - steps.start, len(steps))
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] * factor
-        self.storage.put_scalar("lr", self.cfg.SOLVER.BASE_LR * factor, smoothing_hint=False)
+        storage.put_scalar("lr", self.cfg.SOLVER.BASE_LR * factor, smoothing_hint=False)
 
         self.optimizer.zero_grad()
         losses = self._backward(batch)
@@ -79,9 +84,8 @@ class Trainer(TrainerBase):
         else:
             self.skipped_steps = 0
             self.scaler.step(self.optimizer)
-            self.storage.put_scalars(total_loss=sum(losses.values()), **losses)
+            storage.put_scalars(total_loss=sum(losses.values()), **losses)
         self.scaler.update()
-        self.next_step = self.iter + 1
 
     def _backward(self, batch: Batch) -> dict[str, float]:
         """Accumulates the batch's gradients, and returns its losses as a mean over the ranks."""

@@ -23,8 +23,9 @@ def create_timm_model(name: str, *, pretrained: bool, folder: str = "", **option
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except (OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0] or "no such file"
         raise InputError(
-            f"Cannot load {name} ({str(error).splitlines()[0]}). With no network, set "
+            f"Cannot load {name} ({cause}). With no network, set "
             f"MODEL.TIMM.FOLDER to a folder with huggingface.co/timm/{name}'s model.safetensors."
         ) from None
 

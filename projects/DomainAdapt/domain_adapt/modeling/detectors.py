@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from .. import host
 from ..errors import InputError, require_choice
 from .boxes import on_ignore_regions
+from .matching import TopAnchorsMatcher
 from .ranks import mean_over_ranks
 from .ssd import ANCHORS_PER_CELL, SSD
 from .winograd import WinogradMode
@@ -182,6 +183,8 @@ class RetinaNetDetector(Detector):
         super().__init__(cfg)
         if any(isinstance(module, CycleBatchNormList) for module in self.model.head.modules()):
             raise InputError('MODEL.RETINANET.NORM: batch norm is not supported. Set it to "".')
+        if cfg.MODEL.RETINANET.ANCHORS_PER_BOX > 0:
+            self.model.anchor_matcher = TopAnchorsMatcher(cfg.MODEL.RETINANET.ANCHORS_PER_BOX)
         score = cfg.ADAPT.BACKGROUND_SCORE
         self.background_logit = math.log(score / (1 - score))
         # Detectron2 keeps this running count of positives in a plain attribute, which is not saved.
@@ -210,7 +213,9 @@ class RetinaNetDetector(Detector):
             labels = list(stacked.masked_fill(ignored & (stacked == self.num_classes), -1))
 
         model.loss_normalizer = self.loss_normalizer.item()
-        losses = model.losses(anchors, logits, labels, deltas, boxes)
+        # The focal loss is TorchScript, whose rounding changes once a process has optimised it.
+        with torch.jit.optimized_execution(False):
+            losses = model.losses(anchors, logits, labels, deltas, boxes)
         self.loss_normalizer = mean_over_ranks(
             self.loss_normalizer.new_tensor(model.loss_normalizer)
         )

@@ -47,7 +47,6 @@ def adapt(
         and steps is None
         and not {"SOLVER.MAX_ITER", "SOLVER.MINUTES"} & {*opts[::2]}
     ):
-        logger.info("No budget was given, so training takes %g minutes.", DEFAULT_MINUTES)
         minutes = DEFAULT_MINUTES
 
     if weights:

@@ -30,7 +30,7 @@ def merge_options(cfg: CfgNode, options: dict[str, Any]) -> None:
 
 
 def detector_config(
-    weights: PathLike, config_file: PathLike | None, classes: Sequence[str] | None
+    weights: PathLike, config_file: PathLike | None = None, classes: Sequence[str] | None = None
 ) -> CfgNode:
     """The config of a checkpoint: the one inside it, unless a file is given."""
     cfg = default_config()

@@ -4,6 +4,7 @@ COPM is this term together with PixelAdversarial.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -91,7 +92,7 @@ class PatternMatching(Term):
         options = cfg.ADAPT.PATTERN
         channels = detector.feature_shape(options.IN_FEATURE).channels
         scores = detector.anchors_per_cell(options.IN_FEATURE) * (detector.num_classes + 1)
-        fusions = {
+        fusions: dict[str, Callable[[], nn.Module]] = {
             "exact": ExactFusion,
             "projected": lambda: ProjectedFusion(channels, scores),
             "none": NoFusion,

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from detectron2.data import transforms
+from PIL import Image
+
+from domain_adapt.config_io import load_config
+from domain_adapt.data.augmentation import Augmentation
+from domain_adapt.data.catalog import load_labelled, load_unlabelled
+from domain_adapt.data.images import read_image
+from domain_adapt.data.loading import InferenceBatches, TrainingBatches, load
+from helpers import coco_content, save_image, write
+
+
+def config(*opts):
+    sizes = ["INPUT.TRAIN_SIZE", (64, 96), "INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"]
+    return load_config("Base-RetinaNet-R18.yaml", [*sizes, *opts])
+
+
+def pixels(batch):
+    return torch.stack([record["image"] for record in batch["source"]])
+
+
+@pytest.fixture(scope="module")
+def views(pair):
+    return {"source": load_labelled(pair / "source"), "target": load_unlabelled(pair / "target")}
+
+
+@pytest.mark.parametrize("framing", ["jitter", "ssd"])
+@pytest.mark.parametrize("flip", ["horizontal", "vertical"])
+def test_boxes_follow_their_objects(framing, flip):
+    opts = ["INPUT.FRAMING", framing, "INPUT.RANDOM_FLIP", flip, "INPUT.COLOR_JITTER", 0]
+    augment, checked = Augmentation.from_config(config(*opts, "INPUT.SCALE_JITTER", (0.4, 3))), 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        size = rng.integers(60, 300, 2)
+        corner = rng.integers(size // 2)
+        box = np.concatenate([corner, corner + rng.integers(size // 4, size // 2)])
+        image = Image.new("RGB", tuple(size))
+        image.paste("white", tuple(box))
+        view = augment(image, box[None].astype(float), np.array([True]), rng)
+        assert view.pixels.shape == (64, 96, 3)
+        if view.recognisable[0]:
+            white = Image.fromarray(view.pixels.min(axis=2) > 128).getbbox()
+            assert view.boxes[0] == pytest.approx(white, abs=1.01)
+            checked += 1
+    assert checked > 30
+
+
+@pytest.mark.parametrize("framing", ["jitter", "ssd"])
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000)])
+def test_extreme_shapes(framing, size):
+    augment = Augmentation.from_config(config("INPUT.FRAMING", framing))
+    for seed in range(20):
+        view = augment(
+            Image.new("RGB", size), np.empty((0, 4)), np.empty(0, bool), np.random.default_rng(seed)
+        )
+        assert view.pixels.shape == (64, 96, 3)
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(views):
+    batches = TrainingBatches(config(), views)
+    with_workers = list(load(config("DATALOADER.NUM_WORKERS", 2), batches, range(3, 8)))
+    assert pixels(with_workers[4]).equal(pixels(TrainingBatches(config(), views)[7]))
+    assert pixels(batches[7]).equal(
+        pixels(TrainingBatches(config(), {"source": views["source"]})[7])
+    )
+    assert pixels(batches[7])[1::2].equal(
+        pixels(TrainingBatches(config(), views, rank=1, ranks=2)[7])
+    )
+    assert not pixels(batches[7]).equal(pixels(TrainingBatches(config("SEED", 1), views)[7]))
+
+
+def test_each_pass_sees_every_image_once_in_a_new_order(views):
+    batches = TrainingBatches(config(), views)
+    names = [record["file_name"] for step in range(5) for record in batches[step]["target"]]
+    assert sorted(names[:10]) == sorted(set(names)) == sorted(names[10:])
+    assert names[:10] != names[10:]
+
+
+def test_crowds_become_ignore_regions(tmp_path):
+    save_image(tmp_path / "a.jpg")
+    content = coco_content([(4, 6, 10, 12), (20, 0, 20, 30)])
+    content["annotations"][1]["iscrowd"] = 1
+    images = load_labelled(write(tmp_path / "a.json", content))
+    record = TrainingBatches(config("INPUT.SCALE_JITTER", (1, 1)), {"source": images})[0]["source"][
+        0
+    ]
+    assert (record["instances"].gt_classes.tolist(), len(record["ignore_regions"])) == ([1], 1)
+
+
+@pytest.mark.parametrize("order", ["RGB", "BGR"])
+def test_inference_resizes_as_detectron2_does(order, tmp_path):
+    for index, size in enumerate([(40, 30), (333, 50), (77, 131), (80, 60)]):
+        save_image(tmp_path / f"{index}.png", size)
+    cfg = config("INPUT.MAX_SIZE_TEST", 150, "INPUT.FORMAT", order)
+    batches = InferenceBatches(cfg, load_unlabelled(tmp_path))
+    assert [len(batch) for batch in batches] == [2, 1, 1]
+    for record in (record for batch in batches for record in batch):
+        image = np.asarray(read_image(record["file_name"]))[..., :: -1 if order == "BGR" else 1]
+        resize = transforms.ResizeShortestEdge([64, 64], 150).get_transform(image)
+        assert np.array_equal(record["image"].permute(1, 2, 0), resize.apply_image(image))

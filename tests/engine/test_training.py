@@ -1,0 +1,157 @@
+import json
+import math
+import shutil
+
+import pytest
+import torch
+
+from domain_adapt import InputError
+from domain_adapt.config_io import load_config
+from domain_adapt.engine import budget, trainer
+from domain_adapt.engine.hooks import Checkpointer
+from domain_adapt.engine.run_folder import RunFolder
+from domain_adapt.engine.solver import lr_factor
+from domain_adapt.engine.stages import plan_stages
+from domain_adapt.engine.weights import read_weights
+from domain_adapt.errors import DivergedError, StoppedError
+from domain_adapt.methods import METHODS
+from domain_adapt.modeling.terms.adversarial import PixelAdversarial
+from helpers import assert_same_weights, write
+
+
+def stop_after(step, monkeypatch):
+    def before_step(hook):
+        hook._stop_asked = hook.trainer.iter == step
+
+    monkeypatch.setattr(Checkpointer, "before_step", before_step)
+
+
+@pytest.mark.parametrize(
+    ("method", "step", "workers"),
+    [
+        ("i3net", 0, 0),
+        ("i3net", 2, 0),
+        ("i3net", 5, 2),
+        *[pytest.param(method, 4, 0, marks=pytest.mark.slow) for method in METHODS],
+    ],
+)
+def test_a_resumed_run_is_bit_identical(adapt, method, step, workers, tmp_path, monkeypatch):
+    adapt(tmp_path / "whole", method=method, steps=8)
+    stop_after(step, monkeypatch)
+    with pytest.raises(StoppedError):
+        adapt(tmp_path / "parts", method=method, steps=8)
+    adapt(
+        tmp_path / "parts", "DATALOADER.NUM_WORKERS", workers, method=method, steps=8, resume=True
+    )
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+    whole, parts = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "parts"))
+    assert [row["total_loss"] for row in parts] == [row["total_loss"] for row in whole]
+
+
+def test_no_test_or_target_label_steers_a_run(adapt, pair, tmp_path):
+    bare = shutil.copytree(
+        pair / "test", tmp_path / "bare", ignore=shutil.ignore_patterns("*.json")
+    )
+    adapt(tmp_path / "without", target=bare)
+    adapt(tmp_path / "with", "TEST.EVAL_PERIOD", 1, target=pair / "test", test=pair / "test")
+    assert_same_weights(tmp_path / "without", tmp_path / "with")
+    assert "test/AP50" in RunFolder(tmp_path / "with").read_metrics()[-1]
+
+
+def test_an_earlier_run_is_never_overwritten(adapt, finished_run, tmp_path):
+    with pytest.raises(InputError, match="--resume"):
+        adapt(finished_run)
+    write(tmp_path / "config.yaml", "mine")
+    with pytest.raises(InputError, match="another output folder"):
+        adapt(tmp_path, resume=True)
+
+
+def test_two_runs_cannot_share_a_folder(adapt, tmp_path):
+    with RunFolder(tmp_path).locked(), pytest.raises(InputError, match="Another run"):
+        adapt(tmp_path)
+
+
+def test_resuming_something_else_names_the_difference(adapt, pair, tmp_path):
+    source = shutil.copytree(pair / "source", tmp_path / "source")
+    adapt(tmp_path / "run", steps=1)
+    adapt(tmp_path / "run", steps=1, source=source, resume=True)
+    with pytest.raises(InputError, match="SEED was 0 and is now 4"):
+        adapt(tmp_path / "run", steps=1, seed=4, resume=True)
+    content = json.loads((source / "annotations.json").read_text())
+    content["annotations"][0]["bbox"][0] += 1
+    write(source / "annotations.json", content)
+    with pytest.raises(InputError, match="the source data has changed"):
+        adapt(tmp_path / "run", steps=1, source=source, resume=True)
+
+
+def test_minutes_become_a_saved_plan_of_steps(adapt, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        budget, "_seconds_a_step", lambda trainer, _: 1000.0 * len(trainer.model.views)
+    )
+    stop_after(3, monkeypatch)
+    with pytest.raises(StoppedError):
+        adapt(tmp_path / "timed", steps=None, minutes=150)  # 9,000 s, at 0.4 * 1000 + 0.6 * 2000
+    monkeypatch.undo()
+    assert load_config(tmp_path / "timed/config.yaml").SOLVER.MAX_ITER == 5
+    with pytest.raises(InputError, match="MINUTES was 150"):
+        adapt(tmp_path / "timed", steps=None, minutes=9, resume=True)
+    adapt(tmp_path / "timed", steps=None, minutes=150, resume=True)
+    adapt(tmp_path / "counted", steps=5)
+    assert_same_weights(tmp_path / "timed", tmp_path / "counted")
+
+
+def test_a_budget_too_small_to_time_still_trains_a_step(adapt, tmp_path):
+    adapt(tmp_path, steps=None, minutes=1e-6)
+    assert len(RunFolder(tmp_path).read_metrics()) == 1
+
+
+def break_pixel_loss(monkeypatch, when):
+    forward = PixelAdversarial.forward
+
+    def broken(term, step):
+        return {
+            name: loss * (math.nan if when(step) else 1)
+            for name, loss in forward(term, step).items()
+        }
+
+    monkeypatch.setattr(PixelAdversarial, "forward", broken)
+
+
+def test_a_non_finite_step_never_reaches_the_weights(adapt, tmp_path, monkeypatch):
+    break_pixel_loss(monkeypatch, lambda step: step.progress == 0)
+    adapt(tmp_path)
+    assert all(
+        value.isfinite().all()
+        for value in read_weights(str(tmp_path / "model_final.pth")).state.values()
+    )
+
+
+def test_lasting_divergence_stops_and_names_the_term_and_the_images(adapt, tmp_path, monkeypatch):
+    break_pixel_loss(monkeypatch, lambda step: step.progress > 0)
+    monkeypatch.setattr(trainer, "MAX_SKIPPED_STEPS", 2)
+    with pytest.raises(DivergedError, match=r"loss_pixel_adv.*source/\d+\.jpg"):
+        adapt(tmp_path, "SOLVER.CHECKPOINT_PERIOD", 1)
+    assert torch.load(tmp_path / "checkpoints/adapt/state.pth")["next_step"] == 3
+
+
+def test_accumulation_uses_the_whole_batch(adapt, tmp_path):
+    for passes in 1, 2:
+        adapt(tmp_path / str(passes), "SOLVER.ACCUMULATE", passes, steps=1, method="swda")
+    whole, parts = (RunFolder(tmp_path / name).read_metrics()[0] for name in "12")
+    assert parts["loss_pixel_adv"] == pytest.approx(whole["loss_pixel_adv"])
+    assert parts["loss_image_adv"] != whole["loss_image_adv"]
+
+
+@pytest.mark.parametrize("total", [1, 2, 7, 1000])
+def test_stages_divide_the_steps(total):
+    burn_in, adapting = plan_stages(load_config("methods/i3net.yaml"), total)
+    assert [*burn_in.steps, *adapting.steps] == list(range(total))
+    assert len(burn_in.steps) == int(0.4 * total)
+    assert (burn_in.cfg.ADAPT.TERMS, len(adapting.cfg.ADAPT.TERMS)) == ([], 4)
+
+
+def test_the_papers_schedule_scales_with_the_run():
+    solver = load_config("ssd300/i3net.yaml").SOLVER
+    factors = [lr_factor(solver, step, 72380) for step in (80, 160, 51690, 51710)]
+    assert factors == pytest.approx([0.5, 1, 1, 0.1], rel=0.01)
+    assert [lr_factor(solver, step, 70) for step in (14, 49, 51)] == pytest.approx([1, 1, 0.1])
