@@ -14,15 +14,18 @@ setup(
     python_requires=">=3.11",
     package_dir={"": SOURCE},
     packages=find_packages(SOURCE),
-    package_data={"domain_adapt": ["configs/**/*.yaml"]},
+    package_data={"domain_adapt": ["configs/**/*.yaml", "workflows/*.html"]},
     # Detectron2 is not on PyPI, so the package checks for it on import. It brings fvcore and
     # iopath, at the versions that it pins.
     install_requires=[
         "filelock",
+        "jinja2",
         "numpy",
+        "onnx",
         "opencv-python-headless",
         "pillow",
         "pyyaml",
+        "scipy",
         "tabulate",
         "tensorboard",
         "timm>=1.0",

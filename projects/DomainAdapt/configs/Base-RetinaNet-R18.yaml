@@ -17,6 +17,10 @@ MODEL:
 INPUT:
   FORMAT: RGB
   SCALE_JITTER: [0.7, 1.6]
+SOLVER:
+  BASE_LR: 0.0015
+  TRUNK_LR_FACTOR: 0.1
 ADAPT:
   PIXEL: {WIDTH: 128}
-  IMAGE: {WIDTH: 128}
+  IMAGE: {WIDTH: 64, IN_FEATURE: res4}  # after group norm, a map's mean tells F_mlc nothing
+  RJCA: {IN_FEATURES: [p3, p4]}  # on images this small, few objects reach p5

@@ -1,5 +1,5 @@
-# A schedule for any budget, which `domainadapt adapt` uses with every detector. Burn-in holds the
-# rate and the second stage anneals it, so a method and source-only differ in their terms alone.
+# A schedule for any budget, which `domainadapt adapt` uses unless a config has stages of its own.
+# Burn-in holds the rate and the second stage anneals it, so methods differ in their terms alone.
 VERSION: 2
 ADAPT:
   STAGES:
@@ -12,8 +12,8 @@ ADAPT:
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 4  # of each domain
-  BASE_LR: 0.0015
-  TRUNK_LR_FACTOR: 0.1
+  BASE_LR: 0.0003
+  TRUNK_LR_FACTOR: 0.2
   WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 20

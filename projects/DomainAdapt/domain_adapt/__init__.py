@@ -11,7 +11,10 @@ _MODULES = {
     "add_domain_adapt_config": ".config",
     "register_domain_pair": ".data.catalog",
     "adapt": ".workflows.adapt",
+    "check": ".workflows.check",
     "evaluate": ".workflows.evaluate",
+    "export": ".workflows.export",
+    "predict": ".workflows.predict",
     "train_net": ".workflows.train_net",
 }
 __all__ = ["InputError", *_MODULES]

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import domain_adapt
 
 from . import tables
+from .errors import InputError
 from .logs import as_a_program
 from .methods import DEFAULT_MINUTES, METHODS
 
@@ -53,6 +54,10 @@ def _add_class_map(command: argparse.ArgumentParser) -> None:
     command.add_argument("--class-map", metavar="FILE", help=meaning)
 
 
+def _add_json(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
 def _add_adapt(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--source", required=True, metavar="DATA", help="labelled images of the old kind")
@@ -75,15 +80,37 @@ def _add_evaluate(command: argparse.ArgumentParser) -> None:
     scored = command.add_mutually_exclusive_group(required=True).add_argument
     scored("--weights", metavar="FILE", help="a detector to run")
     scored("--predictions", metavar="FILE", help="detections in COCO's JSON")
-    command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    _add_json(command)
     _add_stock_weights_options(command)
     _add_class_map(command)
 
 
+def _add_check(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", metavar="DATA", help="images, with or without labels")
+    _add_json(command)
+    _add_class_map(command)
+
+
+def _add_predict(command: argparse.ArgumentParser) -> None:
+    command.add_argument("images", metavar="IMAGES", help="a folder, or one image")
+    command.add_argument("--weights", required=True, metavar="FILE", help="the detector")
+    command.add_argument("--output", required=True, metavar="DIR", help="for the JSON and pictures")
+    _add_stock_weights_options(command)
+
+
+def _add_export(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--weights", required=True, metavar="FILE", help="the detector")
+    command.add_argument("--output", required=True, metavar="FILE.onnx")
+    _add_stock_weights_options(command)
+
+
 # By name: the summary, what adds its options, and what shows its result.
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[str, Callable[[Any], None], Callable[[Any], str]]] = {
     "adapt": ("train a detector for the target's images", _add_adapt, tables.before_and_after),
     "evaluate": ("score a detector, or its detections", _add_evaluate, tables.scores),
+    "check": ("count a data set, and list its problems", _add_check, tables.findings),
+    "predict": ("detect objects, into JSON and pictures", _add_predict, str),
+    "export": ("write a detector as an ONNX file", _add_export, str),
 }
 
 
@@ -109,3 +136,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         result = getattr(domain_adapt, command)(**options)
         if text := json.dumps(result, indent=2) if as_json else _COMMANDS[command][2](result):
             print(text)
+        if command == "check" and any(problem["fatal"] for problem in result["problems"]):
+            raise InputError(f"{options['data']} cannot be used until its errors are mended.")

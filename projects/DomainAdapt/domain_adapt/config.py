@@ -2,7 +2,8 @@
 
 from detectron2.config import CfgNode
 
-from . import host, modeling  # noqa: F401  (importing modeling fills Detectron2's registries)
+from . import host, modeling  # noqa: F401  (these two imports fill Detectron2's registries)
+from .data import catalog  # noqa: F401
 
 
 def add_domain_adapt_config(cfg: CfgNode) -> None:
@@ -51,6 +52,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
     cfg.INPUT.FRAMING = "jitter"  # or ssd: zoom out, crop by IoU, warp
     cfg.INPUT.SCALE_JITTER = (0.8, 1.25)  # times the test size
+    cfg.INPUT.MASK_SHARE = 0.3  # of the blocks of a masked view
     cfg.INPUT.COLOR_JITTER = 1.0  # times SSD's photometric distortion
 
 
@@ -93,6 +95,13 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.PATTERN.WEIGHT = 1.0
     adapt.PATTERN.FUSION = "exact"  # or projected (Eq. 6), none
     adapt.PATTERN.DISTANCE = "mse"  # or euclidean (Eq. 8), mmd, adversarial
+
+    adapt.TEACHER = CfgNode()
+    adapt.TEACHER.WEIGHT = 1.0
+    adapt.TEACHER.MOMENTUM = 0.95
+    adapt.TEACHER.THRESHOLD_SHARE = 0.75  # of the teacher's usual best score in an image
+    adapt.TEACHER.THRESHOLD_FLOOR = 0.25
+    adapt.TEACHER.DOUBT = 0.6  # of the threshold; detections between the two are ignored
 
     adapt.RJCA = CfgNode()
     adapt.RJCA.IN_FEATURES = ["p4", "p5"]

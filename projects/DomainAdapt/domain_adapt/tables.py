@@ -29,3 +29,18 @@ def scores(result: Scores) -> str:
 def before_and_after(results: Mapping[str, Scores | None]) -> str:
     columns = {name: scores for name, scores in results.items() if scores}
     return side_by_side(columns) if columns else ""
+
+
+def findings(report: Mapping[str, Any]) -> str:
+    counts = f"{report['images']} images, {report['boxes']} boxes, {report['ignore_regions']} ignore regions"
+    parts = [f"{report['format']}: {counts}"]
+    if rows := [
+        [name, n, *report["box_sizes"].get(name, [])] for name, n in report["classes"].items()
+    ]:
+        headers = ["class", "boxes", "smallest px", "median px", "largest px"]
+        parts.append(tabulate(rows, headers, floatfmt=".0f", disable_numparse=[0]))
+    problems = [
+        f"{'error' if problem['fatal'] else 'warning'}: {problem['file']}: {problem['message']}"
+        for problem in report["problems"]
+    ]
+    return "\n\n".join([*parts, "\n".join(problems) or "No problems."])

@@ -12,10 +12,12 @@ from ..errors import require_choice
 
 _MIN_VISIBLE = 0.3  # with less of it in view, an object becomes an ignore region
 _MIN_SIDE = 2.0
+_BLOCKS_A_SIDE = 16
 
 
 class View(NamedTuple):
     pixels: np.ndarray  # (H, W, 3), RGB
+    plain_pixels: np.ndarray  # the same in the image's own colours
     boxes: np.ndarray  # (M, 4): every box that was given, clipped to the view
     recognisable: np.ndarray  # (M,): whether enough of it is in view
 
@@ -32,6 +34,7 @@ class Augmentation:
     test_size: tuple[int, int]  # shortest side, and the limit on the longest
     scale_jitter: tuple[float, float]
     color_jitter: float
+    mask_share: float
     flip: str
     fill: tuple[int, ...]
 
@@ -47,6 +50,7 @@ class Augmentation:
             test_size=(options.MIN_SIZE_TEST, options.MAX_SIZE_TEST),
             scale_jitter=options.SCALE_JITTER,
             color_jitter=options.COLOR_JITTER,
+            mask_share=options.MASK_SHARE,
             flip=options.RANDOM_FLIP,
             fill=tuple(round(value) for value in mean),
         )
@@ -68,7 +72,9 @@ class Augmentation:
         pixels: np.ndarray = np.tile(
             np.array([self.fill] * self.size[1], np.uint8), (self.size[0], 1, 1)
         )
-        pixels[low[1] : high[1], low[0] : high[0]] = self._recolor(np.asarray(patch), rng)
+        plain, covered = pixels.copy(), np.s_[low[1] : high[1], low[0] : high[0]]
+        plain[covered] = patch
+        pixels[covered] = self._recolor(plain[covered], rng)
 
         moved = (boxes.reshape(-1, 2, 2) - corner) * scale
         clipped = moved.clip(low, high)
@@ -78,9 +84,15 @@ class Augmentation:
 
         if self.flip != "none" and rng.random() < 0.5:
             axis = 0 if self.flip == "horizontal" else 1
-            pixels = cv2.flip(pixels, 1 - axis)
+            pixels, plain = cv2.flip(pixels, 1 - axis), cv2.flip(plain, 1 - axis)
             clipped[:, :, axis] = sides[axis] - clipped[:, ::-1, axis]
-        return View(pixels, clipped.reshape(-1, 4), recognisable)
+        return View(pixels, plain, clipped.reshape(-1, 4), recognisable)
+
+    def mask(self, pixels: np.ndarray, rng: np.random.Generator) -> None:
+        """Blanks random blocks in place, so that objects must be found from their context."""
+        side = min(self.size) // _BLOCKS_A_SIDE
+        blocks = rng.random(np.array(self.size) // side + 1) < self.mask_share
+        pixels[blocks.repeat(side, 0).repeat(side, 1)[: self.size[0], : self.size[1]]] = self.fill
 
     def _jitter_window(
         self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator

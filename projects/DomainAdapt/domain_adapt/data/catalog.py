@@ -12,10 +12,12 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import InputError, suggestion
 from .checking import ReadOptions, check_reading, require_usable
+from .class_map import map_classes
 from .formats import read_annotations, read_unlabelled
 from .formats.base import Reading
 from .formats.records import read_records
 from .image_set import ImageSet
+from .standard import PAIRS, SETS, SetFiles
 
 logger = logging.getLogger(__name__)
 DEFAULT_OPTIONS = ReadOptions()
@@ -58,18 +60,37 @@ def catalog_name(data: str | Path) -> str:
     if not os.path.exists(path) or not str(data):
         hint = suggestion(str(data), DatasetCatalog) or " Check the path."
         raise InputError(f"{data}: no such file, folder or registered data set.{hint}")
-    if path not in DatasetCatalog:
-        DatasetCatalog.register(path, partial(load_labelled, path))
-        MetadataCatalog.get(path).data_path = path
+    _register(path, SetFiles(path))
     return path
+
+
+def _register(name: str, files: SetFiles) -> None:
+    if name not in DatasetCatalog:
+        DatasetCatalog.register(name, partial(load_labelled, name))
+    MetadataCatalog.get(name).files = files
+
+
+def register_standard_sets() -> None:
+    for name, files in SETS.items():
+        _register(name, files)
+    for name, (source, target, test) in PAIRS.items():
+        register_domain_pair(name, source=source, target=target, test=test)
 
 
 def _read(name: str, *, labelled: bool) -> Reading:
     metadata = MetadataCatalog.get(name)
-    if path := metadata.get("data_path"):
-        if not os.path.exists(path):
-            raise InputError(f"{name}: {path} is missing. datasets/README.md says what goes there.")
-        return (read_annotations if labelled else read_unlabelled)(Path(path))
+    if files := metadata.get("files"):
+        path = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"), files.path).expanduser()
+        if not path.exists():
+            raise InputError(
+                f"{name}: {path} is missing. datasets/README.md says what goes there, and "
+                "$DETECTRON2_DATASETS moves that folder."
+            )
+        reading = (read_annotations if labelled else read_unlabelled)(path.absolute())
+        reading.images = [
+            image for image in reading.images if files.keeps(image.path or image.name)
+        ]
+        return reading
     try:
         records = DatasetCatalog.get(name)
     except OSError as error:
@@ -83,13 +104,15 @@ def _read(name: str, *, labelled: bool) -> Reading:
 def inspect(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
     """Reads a set, and collects its problems instead of raising them."""
     name = catalog_name(data)
-    return check_reading(name, _read(name, labelled=True), options)
+    images = check_reading(name, _read(name, labelled=True), options)
+    files = MetadataCatalog.get(name).get("files")
+    return map_classes(files.class_map, images) if files and files.class_map else images
 
 
 def load_labelled(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
     images = _accept(inspect(data, options)).require_boxes()
     metadata = MetadataCatalog.get(images.origin)
-    if metadata.get("data_path"):
+    if metadata.get("files"):
         vars(metadata)["thing_classes"] = list(images.class_names)  # set() refuses relabelled files
     return images
 
@@ -109,3 +132,6 @@ def _accept(images: ImageSet) -> ImageSet:
     if len(images.problems) > 5:
         logger.warning("and %d more, which `domainadapt check` lists.", len(images.problems) - 5)
     return images
+
+
+register_standard_sets()

@@ -24,18 +24,22 @@ def apply_class_map(file: str, sets: Sequence[ImageSet]) -> list[ImageSet]:
     if not any(fold(old) in map(fold, known) for old in mapping):
         hint = suggestion(next(iter(mapping), ""), known)
         raise InputError(f"{file}: none of its classes is in the data.{hint}")
-    return [_apply(mapping, images) for images in sets]
+    return [map_classes(mapping, images) for images in sets]
 
 
-def _apply(mapping: dict[str, str], images: ImageSet) -> ImageSet:
-    values = list(mapping.values())
-    rows = match_classes(images.class_names, list(mapping))
+def map_classes(mapping: dict[str, str], images: ImageSet) -> ImageSet:
+    """The key `*` stands for every class that has no key of its own."""
+    values = [value.strip() for value in mapping.values()]
     renamed: list[str] = []
     labels = []
-    for name, row in zip(images.class_names, rows, strict=True):
-        action = None if row == DROPPED else _ACTIONS.get(fold(values[row]))
-        new = name if row == DROPPED else values[row].strip()
-        if action is None and new not in renamed:
-            renamed.append(new)
-        labels.append(renamed.index(new) if action is None else action)
+    for name, row in zip(
+        images.class_names, match_classes(images.class_names, list(mapping)), strict=True
+    ):
+        value = mapping.get("*") if row == DROPPED else values[row]
+        if value is not None and fold(value) in _ACTIONS:
+            labels.append(_ACTIONS[fold(value)])
+            continue
+        if (value or name) not in renamed:
+            renamed.append(value or name)
+        labels.append(renamed.index(value or name))
     return images.relabelled(renamed, labels)

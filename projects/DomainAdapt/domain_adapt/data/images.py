@@ -57,7 +57,7 @@ def is_image(path: str | Path) -> bool:
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def open_image(path: str | Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -79,7 +79,7 @@ def _orientation(image: Image.Image) -> int:
 
 def inspect_image(path: str | Path) -> ImageInfo:
     """Decodes the whole file, so that damage shows now. A JPEG decodes at 1/8 size."""
-    with _opened(path) as image:
+    with open_image(path) as image:
         width, height = image.size
         image.draft("L", (1, 1))
         orientation = _orientation(image)
@@ -89,7 +89,7 @@ def inspect_image(path: str | Path) -> ImageInfo:
 
 
 def read_image(path: str | Path) -> Image.Image:
-    with _opened(path) as image:
+    with open_image(path) as image:
         orientation = _orientation(image)
         if image.mode[0] in "IF":
             image = _to_8_bits(np.asarray(image))

@@ -24,6 +24,11 @@ Record = dict[str, Any]
 _INFERENCE_BATCH_PIXELS = 2**20
 
 
+def domain_of(view: str) -> str:
+    """The views are source and target, and masked_ forms of them that also hold the plain image."""
+    return view.removeprefix("masked_")
+
+
 @lru_cache(maxsize=8)
 def _shuffled(seed: int, stream: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, stream, 0, epoch]).permutation(count)
@@ -59,22 +64,29 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
 
         labels, path = images.boxes_of(index), images.path(index)
         objects = ~labels["ignore"]
-        pixels, xyxy, recognisable = self.augmentation(
+        pixels, plain, xyxy, recognisable = self.augmentation(
             read_image(path), labels["xyxy"], objects, rng
         )
+        extras = {}
+        if view != domain_of(view):
+            self.augmentation.mask(pixels, rng)
+            extras["plain_image"] = _to_tensor(plain, self.channel_order)
         in_view = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
         kept = objects & recognisable
-        return {
-            "file_name": path,
-            "epoch": step * self.batch_size // len(images),  # of the batch, so that ranks agree
-            "image": _to_tensor(pixels, self.channel_order),
-            "instances": Instances(
-                pixels.shape[:2],
-                gt_boxes=Boxes(torch.tensor(xyxy[kept])),
-                gt_classes=torch.from_numpy(labels["label"][kept].astype(np.int64)),
-            ),
-            "ignore_regions": torch.tensor(xyxy[in_view & ~kept], dtype=torch.float32),
-        }
+        return (
+            extras
+            | {
+                "file_name": path,
+                "epoch": step * self.batch_size // len(images),  # of the batch, so that ranks agree
+                "image": _to_tensor(pixels, self.channel_order),
+                "instances": Instances(
+                    pixels.shape[:2],
+                    gt_boxes=Boxes(torch.tensor(xyxy[kept])),
+                    gt_classes=torch.from_numpy(labels["label"][kept].astype(np.int64)),
+                ),
+                "ignore_regions": torch.tensor(xyxy[in_view & ~kept], dtype=torch.float32),
+            }
+        )
 
 
 class InferenceBatches(Dataset[list[Record]]):

@@ -1,4 +1,4 @@
-"""A generated domain pair for the demo and the tests: shapes by day, and shapes in night fog."""
+"""A generated domain pair for the demo and the tests: shapes by day, and on a rainy night."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def generate_pair(
         for index in range(count):
             pixels, shapes = _scene(size, rng)
             if part != "source":
-                pixels = _night_fog(pixels, rng)
+                pixels = _rainy_night(pixels, rng)
             name = f"{index:04}.jpg"
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
                 folder / part / name, quality=92
@@ -67,8 +67,9 @@ def _scene(size: int, rng: np.random.Generator) -> tuple[np.ndarray, list[dict[s
     return pixels, shapes
 
 
-def _night_fog(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Dim, blue, patchy and grainy."""
+def _rainy_night(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     size = len(pixels)
-    clarity = 0.2 + 0.2 * _clouds(size, 5, 1, rng)
-    return clarity * pixels + (1 - clarity) * [20, 35, 80] + rng.normal(0, 12, pixels.shape)
+    pixels = (pixels // 2 + [0, 10, 40]).astype(np.uint8)
+    for x, y in rng.integers(-10, size + 10, (size**2 // 110, 2)).tolist():
+        cv2.line(pixels, (x, y), (x + 6, y + 18), (200, 210, 230), lineType=cv2.LINE_AA)
+    return pixels + rng.normal(0, 6, pixels.shape)

@@ -34,7 +34,16 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "from 0 to 1",
         lambda value: 0 <= value <= 1,
-        ["ADAPT.START", "ADAPT.DCBR.TAU", "ADAPT.DCBR.THETA", "ADAPT.RJCA.RHO", "SOLVER.MOMENTUM"],
+        [
+            "ADAPT.START",
+            "ADAPT.TEACHER.DOUBT",
+            "ADAPT.TEACHER.MOMENTUM",
+            "INPUT.MASK_SHARE",
+            "ADAPT.DCBR.TAU",
+            "ADAPT.DCBR.THETA",
+            "ADAPT.RJCA.RHO",
+            "SOLVER.MOMENTUM",
+        ],
     ),
     ("between 0 and 1", lambda value: 0 < value < 1, ["ADAPT.BACKGROUND_SCORE"]),
     ("below 2**63", lambda value: value < 2**63, ["SEED"]),

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data.image_set import ImageSet
-from ..data.loading import Record, TrainingBatches, load
+from ..data.loading import Record, TrainingBatches, domain_of, load
 from ..errors import DivergedError, InputError, listing
 from ..modeling import DomainAdaptiveDetector
 from ..modeling.ranks import mean_over_ranks
@@ -35,16 +35,18 @@ class Trainer(TrainerBase):
         self, stage: Stage, model: DomainAdaptiveDetector, sets: dict[str, ImageSet]
     ) -> None:
         super().__init__()
-        if missing := [view for view in model.views if view not in sets]:
-            raise InputError(f"This method needs {listing(missing)} images. Set DATASETS.TARGET.")
+        if any(domain_of(view) not in sets for view in model.views):
+            raise InputError("This method needs the target's images. Set DATASETS.TARGET.")
         self.stage, self.cfg = stage, stage.cfg
         self.model = model.train()
+        for term in model.terms.values():
+            term.before_training(model.detector)
         self.optimizer = build_optimizer(self.cfg, model)
         device = model.detector.model.device
         self.scaler = torch.GradScaler(
             device.type, enabled=model.detector.precision == torch.float16
         )
-        views = {view: sets[view] for view in model.views}
+        views = {view: sets[domain_of(view)] for view in model.views}
         self.batches = TrainingBatches(self.cfg, views, comm.get_rank(), comm.get_world_size())
         self.next_step = stage.steps.start
         self.skipped_steps = 0
@@ -84,6 +86,8 @@ class Trainer(TrainerBase):
         else:
             self.skipped_steps = 0
             self.scaler.step(self.optimizer)
+            for term in self.model.terms.values():
+                term.after_step(self.model.detector)
             storage.put_scalars(total_loss=sum(losses.values()), **losses)
         self.scaler.update()
 

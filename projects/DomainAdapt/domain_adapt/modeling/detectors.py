@@ -111,12 +111,17 @@ class Detector(nn.Module, ABC):
         outputs.class_maps.update(zip(self.levels, predictions[0], strict=True))
         return features, [[level.float() for level in maps] for maps in predictions]
 
-    def losses(self, outputs: Outputs, records: Records) -> dict[str, Tensor]:
-        """The detection losses against each record's `instances`, sparing its `ignore_regions`."""
+    def losses(
+        self, outputs: Outputs, records: Records, *, pseudo: bool = False
+    ) -> dict[str, Tensor]:
+        """The detection losses against each record's `instances`, sparing its `ignore_regions`.
+
+        With `pseudo`, the labels are a model's guesses, and leave no trace in running statistics.
+        """
         device = self.model.device
         instances = [record["instances"].to(device) for record in records]
         regions = [record.get("ignore_regions", torch.empty(0, 4)).to(device) for record in records]
-        return self._losses(outputs, instances, regions)
+        return self._losses(outputs, instances, regions, pseudo)
 
     @torch.no_grad()
     def detect(self, records: Records) -> list[Instances]:
@@ -148,7 +153,7 @@ class Detector(nn.Module, ABC):
 
     @abstractmethod
     def _losses(
-        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor]
+        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
     ) -> dict[str, Tensor]: ...
 
 
@@ -165,7 +170,7 @@ class SSDDetector(Detector):
         return head.cls_score[index](head.level_input(index, features))
 
     def _losses(
-        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor]
+        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
     ) -> dict[str, Tensor]:
         features, predictions = self.predict(outputs)
         return self.model.forward_training(
@@ -200,7 +205,7 @@ class RetinaNetDetector(Detector):
         return F.pad(logits, (0, 1), value=self.background_logit)
 
     def _losses(
-        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor]
+        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
     ) -> dict[str, Tensor]:
         model = self.model
         features, predictions = self.predict(outputs)
@@ -216,9 +221,9 @@ class RetinaNetDetector(Detector):
         # The focal loss is TorchScript, whose rounding changes once a process has optimised it.
         with torch.jit.optimized_execution(False):
             losses = model.losses(anchors, logits, labels, deltas, boxes)
-        self.loss_normalizer = mean_over_ranks(
-            self.loss_normalizer.new_tensor(model.loss_normalizer)
-        )
+        if not pseudo:
+            updated = self.loss_normalizer.new_tensor(model.loss_normalizer)
+            self.loss_normalizer = mean_over_ranks(updated)
         return losses
 
 

@@ -19,7 +19,7 @@ class DomainAdaptiveDetector(nn.Module):
     def __init__(self, *, detector: Detector, terms: dict[str, Term]) -> None:
         super().__init__()
         self.detector = detector
-        self.terms = nn.ModuleDict(terms)
+        self.terms: Any = nn.ModuleDict(terms)
         self.views = sorted({"source"}.union(*(term.views for term in terms.values())))
 
     @classmethod

@@ -167,10 +167,14 @@ class SSD(DenseDetector):
         boxes = boxes / self._warp_factors(images)
         return list(map(self._suppress, boxes, scores, images.image_sizes))
 
-    def _suppress(self, boxes: Tensor, scores: Tensor, image_size: tuple[int, int]) -> Instances:
-        scores, anchors = scores.topk(min(self.test_topk_candidates, len(scores)), dim=0)
+    def candidates(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From one image's decoded anchors: the boxes, scores and classes that go into NMS."""
+        scores, anchors = scores.topk(min(self.test_topk_candidates, len(self.anchors)), dim=0)
         ranks, classes = torch.where((scores > self.test_score_thresh) & (area(boxes) > 0)[anchors])
-        boxes, scores = boxes[anchors[ranks, classes]], scores[ranks, classes]
+        return boxes[anchors[ranks, classes]], scores[ranks, classes], classes
+
+    def _suppress(self, boxes: Tensor, scores: Tensor, image_size: tuple[int, int]) -> Instances:
+        boxes, scores, classes = self.candidates(boxes, scores)
         keep = batched_nms(boxes, scores, classes, self.test_nms_thresh)
         found = Instances(image_size, pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
         return found[keep[: self.max_detections_per_image]]

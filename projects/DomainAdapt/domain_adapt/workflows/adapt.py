@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
-from ..config_io import load_config, merge_file, merge_opts
+from ..config_io import default_config, load_config, merge_file, merge_opts
 from ..engine.recipe import Run
 from ..errors import InputError, require_choice
 from ..methods import CONFIGS, DEFAULT_DETECTOR, DEFAULT_MINUTES, METHODS
+from .report import write_report
 from .trained import PathLike, detector_config, merge_options
 
 logger = logging.getLogger(__name__)
@@ -53,8 +55,9 @@ def adapt(
         cfg = detector_config(weights, config_file, classes)
     else:
         cfg = load_config(config_file or DEFAULT_DETECTOR)
-    # A detector's own schedule may be for days on many GPUs; this one suits any budget.
-    merge_file(cfg, CONFIGS / "Base-Schedule.yaml")
+    if cfg.ADAPT.STAGES == default_config().ADAPT.STAGES:
+        # A detector's own schedule may be for days on many GPUs; this one suits any budget.
+        merge_file(cfg, CONFIGS / "Base-Schedule.yaml")
     merge_file(cfg, METHODS[method], with_bases=False)
     options = {
         "DATASETS.PAIR": "",
@@ -76,5 +79,6 @@ def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:
     """Runs a config to the end."""
     run = Run(cfg, resume)
     results = run.execute()
-    logger.info("The detector is %s", run.folder.final_model)
+    if comm.is_main_process():
+        logger.info("Detector: %s\nReport: %s", run.folder.final_model, write_report(run, results))
     return results

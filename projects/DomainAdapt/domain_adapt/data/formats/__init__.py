@@ -4,10 +4,10 @@ from pathlib import Path
 
 from ...errors import InputError
 from ..images import is_image
-from . import coco, voc
+from . import cityscapes, coco, init, kitti, voc, yolo
 from .base import RawImage, Reading, list_files, photographs, require_one_split
 
-_FOLDER_READERS = [coco.read_folder, voc.read_folder]
+_FOLDER_READERS = [form.read_folder for form in (cityscapes, coco, voc, kitti, init, yolo)]
 
 
 def read_annotations(path: Path) -> Reading:
@@ -34,6 +34,10 @@ def _read_file(file: Path) -> Reading:
         return voc.read_files([file], file.parent)
     if suffix == ".txt" and "ImageSets" in file.parts:
         return voc.read_split(file)
+    if suffix == ".txt" and init.holds_records(file):
+        return init.read_files([file])
+    if suffix in (".txt", *yolo.DESCRIPTION_SUFFIXES) and (reading := yolo.read_file(file)):
+        return reading
     raise InputError(f"{file}: not an annotation file or an image. Give one, or a folder.")
 
 

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError, listing
+from ...files import read_lines
 from ..image_set import Problem, fold
 from ..images import is_image
 
@@ -48,6 +49,18 @@ class Reading:
 
     def report(self, file: str | Path, message: str, *, fatal: bool = False) -> None:
         self.problems.append(Problem(str(file), message, fatal))
+
+    def parse_lines(self, file: Path, parse: Callable[[list[str]], RawBox]) -> list[RawBox]:
+        """The boxes of a file that has one a line. A line that fails is reported."""
+        boxes = []
+        try:
+            for line in read_lines(file):
+                boxes.append(parse(line.split()))
+        except InputError as error:
+            self.report(file, str(error).removeprefix(f"{file}: "), fatal=True)
+        except ValueError as error:
+            self.report(file, f"cannot read the line {line[:80]!r}: {error}. Mend it.", fatal=True)
+        return boxes
 
 
 def list_files(folder: Path) -> list[Path]:

@@ -41,3 +41,9 @@ class Term(nn.Module):
     def forward(self, step: Step) -> dict[str, Tensor]:
         """Weighted losses, under names that start with `loss_`."""
         raise NotImplementedError
+
+    def before_training(self, detector: Detector) -> None:
+        """Called once the detector has the weights that the stage starts from."""
+
+    def after_step(self, detector: Detector) -> None:
+        """Called once the optimiser has changed the detector."""

@@ -1,0 +1,4 @@
+# The I³Net paper's setting. Its figure is the voc07 AP50.
+_BASE_: ../ssd300/i3net.yaml
+DATASETS:
+  PAIR: voc_to_comic

@@ -1,0 +1,112 @@
+"""Self-training: a running average of the detector labels the target for it."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.structures import Instances
+from torch import Tensor
+
+from ..detectors import Detector
+from ..ranks import mean_over_ranks
+from .base import TERM_REGISTRY, Step, Term
+
+_SCORE_MOMENTUM = 0.9
+
+
+def class_thresholds(top_scores: Tensor, share: float, floor: float) -> Tensor:
+    """(K,) from each class's usual best score in an image. They follow the teacher's confidence,
+    which starts low on a new domain, and are lower for the classes that it is less sure of."""
+    return (share * (top_scores * top_scores.max()).sqrt()).clamp(min=floor)
+
+
+def pseudo_labels(found: Instances, thresholds: Tensor, doubt: float) -> dict[str, Any]:
+    """Confident detections become objects. Doubtful ones are ignored, not taught as background."""
+    needed = thresholds[found.pred_classes]
+    sure = found.scores >= needed
+    objects = Instances(
+        found.image_size, gt_boxes=found.pred_boxes[sure], gt_classes=found.pred_classes[sure]
+    )
+    doubtful = ~sure & (found.scores >= doubt * needed)
+    return {"instances": objects, "ignore_regions": found.pred_boxes.tensor[doubtful]}
+
+
+@TERM_REGISTRY.register()
+class MeanTeacher(Term):
+    """The teacher sees a plain target image; the student learns its boxes from a masked one."""
+
+    views = ("masked_target",)
+    top_scores: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        student: Detector,
+        momentum: float,
+        threshold_share: float,
+        threshold_floor: float,
+        doubt: float,
+        weight: float,
+        start: float,
+    ) -> None:
+        super().__init__()
+        self.teacher = copy.deepcopy(student).requires_grad_(False).eval()
+        self.register_buffer("top_scores", torch.zeros(student.num_classes))
+        self.momentum = momentum
+        self.threshold_share = threshold_share
+        self.threshold_floor = threshold_floor
+        self.doubt = doubt
+        self.weight = weight
+        self.start = start
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, detector: Detector) -> dict[str, Any]:
+        options = cfg.ADAPT.TEACHER
+        return {
+            "student": detector,
+            "momentum": options.MOMENTUM,
+            "threshold_share": options.THRESHOLD_SHARE,
+            "threshold_floor": options.THRESHOLD_FLOOR,
+            "doubt": options.DOUBT,
+            "weight": options.WEIGHT,
+            "start": cfg.ADAPT.START,
+        }
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def before_training(self, detector: Detector) -> None:
+        self.teacher.load_state_dict(detector.state_dict())
+
+    @torch.no_grad()
+    def after_step(self, detector: Detector) -> None:
+        own, students = self.teacher.model.state_dict(), detector.model.state_dict()
+        for key, value in own.items():
+            if value.is_floating_point():
+                value.lerp_(students[key], 1 - self.momentum)
+
+    def _thresholds(self, detections: list[Instances]) -> Tensor:
+        zeros = torch.zeros_like(self.top_scores)
+        best = [zeros.scatter_reduce(0, d.pred_classes, d.scores, "amax") for d in detections]
+        batch = mean_over_ranks(torch.stack(best).mean(dim=0))
+        moved = batch.lerp(self.top_scores, _SCORE_MOMENTUM)
+        self.top_scores = moved.where(self.top_scores.any(), batch)
+        return class_thresholds(self.top_scores, self.threshold_share, self.threshold_floor)
+
+    def forward(self, step: Step) -> dict[str, Tensor]:
+        if step.progress < self.start:
+            return {}
+        (view,) = self.views
+        detections = self.teacher.detect([{"image": r["plain_image"]} for r in step.records[view]])
+        thresholds = self._thresholds(detections)
+        labels = [pseudo_labels(found, thresholds, self.doubt) for found in detections]
+
+        classes = torch.cat([label["instances"].gt_classes for label in labels])
+        for label, count in enumerate(classes.bincount(minlength=len(thresholds)) / len(labels)):
+            step.log(f"teacher/boxes_of_class_{label}", count)
+        step.log("teacher/threshold", thresholds.max())
+
+        losses = step.detector.losses(step.outputs[view], labels, pseudo=True)
+        return {f"{name}_teacher": self.weight * loss for name, loss in losses.items()}

@@ -1,0 +1,106 @@
+"""A run's report.html: one page that needs no other file."""
+
+import base64
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import cv2
+import jinja2
+import numpy as np
+import torch
+from PIL import Image
+
+from ..data.image_set import ImageSet
+from ..data.images import read_image
+from ..data.loading import InferenceBatches, Record
+from ..engine.building import build_model
+from ..engine.recipe import Run
+from ..engine.weights import read_weights
+from ..files import write_text
+from ..modeling import DomainAdaptiveDetector, Step
+from ..tables import score_rows
+from .pictures import SHOWN_SCORE, draw_detections
+
+_IMAGES, _PICTURE_SIDE = 6, 480
+_ATTENTION = "PatternMatching"
+
+
+def write_report(run: Run, results: dict[str, Any]) -> Path:
+    scored = {name: scores for name, scores in results.items() if scores}
+    views = run.data.views
+    template = jinja2.Template(
+        Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True
+    )
+    page = template.render(
+        name=run.folder.path.name,
+        cfg=run.cfg,
+        views=views,
+        columns=list(scored),
+        scores=score_rows(scored) if scored else [],
+        curves=_curves(run.folder.read_metrics()),
+        shown_score=SHOWN_SCORE,
+        examples=_examples(run, views.get("target", views["source"]).sample(_IMAGES)),
+    )
+    write_text(file := run.folder.path / "report.html", page)
+    return file
+
+
+def _curves(metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each loss, a line in a 100x100 box whose floor is 0."""
+    steps, curves = max((row["iteration"] for row in metrics), default=0) + 1, []
+    for name in sorted({key for row in metrics for key in row if key.startswith("loss_")}):
+        series = [(row["iteration"] + 1, row[name]) for row in metrics if name in row]
+        series = series[:: math.ceil(len(series) / 300)]
+        top = max(value for _, value in series) or 1.0
+        points = " ".join(f"{100 * x / steps:.1f},{100 - 100 * y / top:.1f}" for x, y in series)
+        curves.append({"name": name, "points": points, "top": top, "last": series[-1][1]})
+    return curves
+
+
+def _examples(run: Run, images: ImageSet) -> dict[str, dict[str, str]]:
+    """By image name, and then by caption, pictures as data URLs."""
+    cfg = run.cfg.clone()
+    cfg.ADAPT.TERMS = [_ATTENTION] if _ATTENTION in cfg.ADAPT.TERMS else []
+    cfg.ADAPT.PATTERN.FUSION = "exact"
+    stages = {"before": run.weights_before(), "after": read_weights(str(run.folder.final_model))}
+    models = {name: build_model(cfg, run.class_names, w).eval() for name, w in stages.items() if w}
+
+    names, examples = {images.path(index): images.name(index) for index in range(len(images))}, {}
+    batches = InferenceBatches(cfg, images)
+    for record in (record for batch in range(len(batches)) for record in batches[batch]):
+        image = read_image(record["file_name"])
+        scale = _PICTURE_SIDE / max(image.size)
+        image = image.resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        pictures = {
+            name: draw_detections(image, model.detector.detect([record])[0], run.class_names)
+            for name, model in models.items()
+        }
+        if cfg.ADAPT.TERMS:
+            pictures["attention"] = _attention(models["after"], record, image)
+        examples[names[record["file_name"]]] = {key: _data_url(p) for key, p in pictures.items()}
+    return examples
+
+
+@torch.no_grad()
+def _attention(model: DomainAdaptiveDetector, record: Record, image: Image.Image) -> Image.Image:
+    step = Step(model.detector, {"target": [record]}, 1.0)
+    energy = model.terms[_ATTENTION].attention(step, "target")[0].cpu().numpy()
+    heat = cv2.applyColorMap(
+        np.uint8(255 * energy / max(energy.max(), 1e-12)), cv2.COLORMAP_INFERNO
+    )
+    # The map also covers the padding, if the detector adds any.
+    images = step.outputs["target"].images
+    padded = model.detector.model.backbone.size_divisibility
+    shares = np.divide(images.image_sizes[0], images.tensor.shape[2:]) if padded else np.ones(2)
+    rows, columns = shares * energy.shape
+    overlay = Image.fromarray(heat[..., ::-1]).resize(
+        image.size, Image.Resampling.BILINEAR, (0, 0, columns, rows)
+    )
+    return Image.blend(image, overlay, 0.65)
+
+
+def _data_url(image: Image.Image) -> str:
+    image.save(encoded := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
