@@ -63,6 +63,11 @@ def _add_solver(solver: CfgNode) -> None:
     solver.ACCUMULATE = 1  # passes that each process splits its share of a batch into
     solver.CHECKPOINT_SECONDS = 120.0  # saves this often, and every CHECKPOINT_PERIOD steps
 
+    solver.DISCRIMINATOR = CfgNode()
+    solver.DISCRIMINATOR.BASE_LR = 0.0  # 0 trains them like the rest, as the papers do
+    solver.DISCRIMINATOR.MOMENTUM = 0.5
+    solver.DISCRIMINATOR.WEIGHT_DECAY = 10.0
+
 
 def _add_adaptation(adapt: CfgNode) -> None:
     adapt.TERMS = []

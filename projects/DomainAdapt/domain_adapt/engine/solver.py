@@ -1,10 +1,12 @@
 """The optimiser, and the learning rate as a pure function of the step."""
 
 import math
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import get_default_optimizer_params
+from torch import nn
 
 from ..errors import require_choice
 from ..modeling import DomainAdaptiveDetector
@@ -24,16 +26,32 @@ def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
     trunk = set(model.detector.trunk_parameters())
+    discriminators = [p for name, p in model.named_parameters() if ".discriminator." in name]
+    apart = set(discriminators if solver.DISCRIMINATOR.BASE_LR else [])
     groups = [
         group | {"params": parameters, "initial_lr": group["lr"] * factor}
         for group in usual_groups
         for in_trunk, factor in [(True, solver.TRUNK_LR_FACTOR), (False, 1.0)]
-        if (parameters := [p for p in group["params"] if (p in trunk) == in_trunk])
+        if (parameters := [p for p in group["params"] if (p in trunk) == in_trunk and p not in apart])
     ]
+    if apart:
+        groups.append(_discriminator_group(solver.DISCRIMINATOR, discriminators))
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
     # Fused SGD fails when a parameter gets its first gradient late, as a term's may.
     return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
+
+
+def _discriminator_group(options: CfgNode, parameters: list[nn.Parameter]) -> dict[str, Any]:
+    """A discriminator that lags makes the features overshoot, and the two circle each other for
+    longer than a short run lasts. One that learns and forgets quickly lets them settle."""
+    return {
+        "params": parameters,
+        "initial_lr": options.BASE_LR,
+        "weight_decay": options.WEIGHT_DECAY,
+        "momentum": options.MOMENTUM,  # SGD's name for it, and then AdamW's
+        "betas": (options.MOMENTUM, 0.999),
+    }
 
 
 def lr_factor(solver: CfgNode, step: int, steps: int) -> float:
