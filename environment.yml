@@ -23,6 +23,7 @@ dependencies:
   - onnxruntime
   - ruff
   - mypy
+  - psutil
   - pytest
   - setuptools
   - pip

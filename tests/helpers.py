@@ -44,8 +44,10 @@ def record(boxes=(), classes=(), size=(96, 128), ignore=()):
         gt_boxes=Boxes(torch.tensor(boxes, dtype=torch.float32).reshape(-1, 4)),
         gt_classes=torch.tensor(classes, dtype=torch.int64),
     )
+    image = torch.randint(256, (3, *size), dtype=torch.uint8)
     return {
-        "image": torch.randint(256, (3, *size), dtype=torch.uint8),
+        "image": image,
+        "plain_image": image,
         "instances": instances,
         "ignore_regions": torch.tensor(ignore, dtype=torch.float32).reshape(-1, 4),
         "epoch": 0,

@@ -100,3 +100,11 @@ def test_inference_resizes_as_detectron2_does(order, tmp_path):
         image = np.asarray(read_image(record["file_name"]))[..., :: -1 if order == "BGR" else 1]
         resize = transforms.ResizeShortestEdge([64, 64], 150).get_transform(image)
         assert np.array_equal(record["image"].permute(1, 2, 0), resize.apply_image(image))
+
+
+def test_a_masked_view_lines_up_with_its_plain_image(views):
+    batches = TrainingBatches(config("INPUT.COLOR_JITTER", 0), {"masked_target": views["target"]})
+    for record in batches[0]["masked_target"]:
+        changed = (record["image"] != record["plain_image"]).any(dim=0)
+        assert 0.05 < changed.float().mean() < 0.4
+        assert record["image"][:, changed].unique(dim=1).tolist() == [[124], [116], [104]]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from domain_adapt.config_io import load_config
+from domain_adapt.data.loading import domain_of
 from domain_adapt.methods import CONFIGS, METHODS
 from domain_adapt.modeling import Step
 from domain_adapt.modeling.terms import adversarial, copm, dcbr, rjca
@@ -99,13 +100,13 @@ def test_eq_14_weighs_the_terms_as_released():
             lambda d: rjca.batch_prototypes(step.features(d, level), step.class_logits(d, level))
         )
 
-    logits = both(lambda d: terms.DCBR.classifier(step.features(d, "p3").mean((2, 3))))
+    logits = both(lambda d: terms.DCBR.classifier(step.features(d, "res4").mean((2, 3))))
     weights = dcbr.image_weights(logits[1].sigmoid(), terms.DCBR.counts.running, 0.5, 0.5)
     source, target = both(
-        lambda d: terms.DCBR.adversary.discriminator(step.features(d, "p3")).sigmoid()
+        lambda d: terms.DCBR.adversary.discriminator(step.features(d, "res4")).sigmoid()
     )
     pixels = both(lambda d: terms.PixelAdversarial.discriminator(step.features(d, "res3")))
-    predictions = [rjca.mean_predictions(step.class_logits("target", x), 2) for x in ("p4", "p5")]
+    predictions = [rjca.mean_predictions(step.class_logits("target", x), 2) for x in ("p3", "p4")]
     expected = {
         "loss_multi_label": F.binary_cross_entropy(
             logits[0].sigmoid(), torch.tensor([[1.0, 0, 1]] * 2)
@@ -114,7 +115,7 @@ def test_eq_14_weighs_the_terms_as_released():
         - 0.025 * (weights * (1 - target).log()).mean(),
         "loss_pixel_adv": 0.5 * adversarial.least_squares_loss(*pixels),
         "loss_pattern": copm.mse_distance(*both(pattern)),
-        "loss_prototypes": sum(rjca.alignment_loss(*prototypes(level)) for level in ("p4", "p5")),
+        "loss_prototypes": sum(rjca.alignment_loss(*prototypes(level)) for level in ("p3", "p4")),
         "loss_consistency": 0.1 * rjca.prediction_consistency_loss(*predictions),
     }
     torch.testing.assert_close(
@@ -127,7 +128,7 @@ def test_eq_14_weighs_the_terms_as_released():
 def test_every_method_has_finite_losses_and_gradients(method, empty):
     model = tiny_model(str(method))
     inputs = batch() | ({"source": [record(), record()]} if empty else {})
-    total = sum(model({view: inputs[view] for view in model.views}).values())
+    total = sum(model({view: inputs[domain_of(view)] for view in model.views}).values())
     total.backward()
     assert total.isfinite()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)

@@ -25,7 +25,7 @@ def as_a_program() -> Iterator[None]:
     for noisy in "detectron2.engine.train_loop", "huggingface_hub.utils._http":
         logging.getLogger(noisy).disabled = True
     warnings.filterwarnings("ignore", module=r"PIL\.|huggingface_hub\.")
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2's anchor generator
+    warnings.filterwarnings("ignore", "torch.meshgrid|TypedStorage")  # Detectron2's old calls
     try:
         yield
     except ReportedError as error:

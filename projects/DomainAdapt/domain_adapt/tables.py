@@ -32,8 +32,8 @@ def before_and_after(results: Mapping[str, Scores | None]) -> str:
 
 
 def findings(report: Mapping[str, Any]) -> str:
-    counts = f"{report['images']} images, {report['boxes']} boxes, {report['ignore_regions']} ignore regions"
-    parts = [f"{report['format']}: {counts}"]
+    summary = "{format}: {images} images, {boxes} boxes, {ignore_regions} ignore regions"
+    parts = [summary.format_map(report)]
     if rows := [
         [name, n, *report["box_sizes"].get(name, [])] for name, n in report["classes"].items()
     ]:

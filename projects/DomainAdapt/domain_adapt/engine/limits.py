@@ -10,7 +10,7 @@ from detectron2.utils import comm
 from ..config_io import flatten
 from ..errors import InputError
 
-MIN_SIDE = 96  # D_g's batch norm needs more than one value, even from one image
+MIN_SIDE = 64
 
 _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (

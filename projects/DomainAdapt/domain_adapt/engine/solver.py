@@ -32,7 +32,11 @@ def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.
         group | {"params": parameters, "initial_lr": group["lr"] * factor}
         for group in usual_groups
         for in_trunk, factor in [(True, solver.TRUNK_LR_FACTOR), (False, 1.0)]
-        if (parameters := [p for p in group["params"] if (p in trunk) == in_trunk and p not in apart])
+        if (
+            parameters := [
+                p for p in group["params"] if (p in trunk) == in_trunk and p not in apart
+            ]
+        )
     ]
     if apart:
         groups.append(_discriminator_group(solver.DISCRIMINATOR, discriminators))

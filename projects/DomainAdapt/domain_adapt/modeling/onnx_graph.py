@@ -28,7 +28,7 @@ class _Resize(torch.autograd.Function):
 
 
 class DetectorGraph(nn.Module):
-    """(H, W, 3) uint8 RGB to boxes (D, 4) in its pixels, scores (D,) and labels (D,), best first."""
+    """(H, W, 3) uint8 RGB to boxes (D, 4) in its pixels, scores (D,) and labels (D,)."""
 
     def __init__(self, model: Any, channel_order: str, shortest: int, longest: int) -> None:
         super().__init__()

@@ -34,7 +34,7 @@ def predict(
     classes: Sequence[str] | None = None,
     opts: Sequence[Any] = (),
 ) -> Path:
-    """Writes predictions.json, and a picture of each image in pictures/. Returns the JSON's path."""
+    """Writes predictions.json, whose path it returns, and each image's picture in pictures/."""
     folder = Path(output).expanduser().absolute()
     file, pictures = folder / "predictions.json", folder / "pictures"
     if folder.is_file() or (pictures.exists() and not file.exists()):

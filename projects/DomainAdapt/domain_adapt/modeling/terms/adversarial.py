@@ -49,13 +49,19 @@ def pixel_discriminator(channels: int, width: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
+class _BatchNorm(nn.BatchNorm2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        # One small image can shrink to one value a channel, which has no spread to divide by.
+        return super().forward(maps) if maps[:, 0].numel() > 1 else maps
+
+
 def image_discriminator(channels: int, width: int) -> nn.Module:
     """(N, C, H, W) to (N,). It is called on one domain at a time, and never in evaluation."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([channels, width, width // 2, width // 2]):
         layers += [
             nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False),
-            nn.BatchNorm2d(outputs, track_running_stats=False),
+            _BatchNorm(outputs, track_running_stats=False),
             nn.ReLU(inplace=True),
             nn.Dropout(0.5),
         ]

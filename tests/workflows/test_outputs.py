@@ -1,0 +1,162 @@
+"""check, predict, export and the report."""
+
+import json
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from detectron2.config import get_cfg
+from detectron2.engine import DefaultPredictor
+from PIL import Image
+from pycocotools.coco import COCO
+
+import domain_adapt
+from domain_adapt.cli import main
+from domain_adapt.config_io import load_config
+from domain_adapt.data.images import read_image
+from domain_adapt.engine.building import build_model
+from domain_adapt.engine.weights import save_detector
+from helpers import coco_content, save_image, write
+
+
+def test_check_lists_every_problem_at_once(tmp_path, capsys):
+    save_image(tmp_path / "a.jpg")
+    content = coco_content([(4, 6, 9, 16), (1, 1, 0, 0)])
+    main(["check", str(write(tmp_path / "a.json", content))])
+    assert "1 images, 1 boxes" in capsys.readouterr().out
+
+    write(tmp_path / "cut.jpg", "")
+    content["images"] += [{"id": 2, "file_name": "gone.jpg"}, {"id": 3, "file_name": "cut.jpg"}]
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", str(write(tmp_path / "a.json", content)), "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert (report["classes"], report["box_sizes"]) == ({"cat": 0, "dog": 1}, {"dog": [12] * 3})
+    assert [problem["fatal"] for problem in report["problems"]] == [True, True, False]
+
+
+def test_predictions_score_as_the_detector_does(finished_run, pair, tmp_path):
+    file = domain_adapt.predict(pair / "test", finished_run / "model_final.pth", tmp_path)
+    after = json.loads((finished_run / "results.json").read_text())["after"]
+    assert domain_adapt.evaluate(pair / "test", predictions=file)["per_class"] == pytest.approx(
+        after["per_class"]
+    )
+    assert len(COCO(file).imgs) == len(list((tmp_path / "pictures").iterdir())) == 6
+
+
+def test_every_image_gets_its_own_picture(finished_run, tmp_path):
+    sizes = {"a.png": (40, 30), "a.JPG": (31, 90), "день/a.b.bmp": (200, 3)}
+    for name, size in sizes.items():
+        save_image(tmp_path / "in" / name, size)
+    weights = finished_run / "model_final.pth"
+    for _ in range(2):
+        domain_adapt.predict(tmp_path / "in", weights, tmp_path / "out")
+    assert sorted(Image.open(p).size for p in (tmp_path / "out").rglob("*.jpg")) == sorted(
+        sizes.values()
+    )
+    with pytest.raises(domain_adapt.InputError, match="among the images"):
+        domain_adapt.predict(tmp_path / "in", weights, tmp_path / "in/out")
+    save_image(tmp_path / "mine/pictures/a.jpg")
+    with pytest.raises(domain_adapt.InputError, match="of its own"):
+        domain_adapt.predict(tmp_path / "in", weights, tmp_path / "mine")
+
+
+@pytest.fixture
+def ssd_weights(tmp_path):
+    cfg = load_config(
+        "Base-SSD300.yaml", ["MODEL.TIMM.PRETRAINED", False, "MODEL.SSD.NUM_CLASSES", 3]
+    )
+    classes = ["disc", "square", "triangle"]
+    save_detector(
+        tmp_path / "model_final.pth", build_model(cfg, classes, None).detector, cfg, classes
+    )
+    return tmp_path
+
+
+@pytest.mark.parametrize("run", ["finished_run", "ssd_weights"])
+def test_onnx_gives_the_boxes_of_predict(run, request, pair, tmp_path):
+    weights, images = request.getfixturevalue(run) / "model_final.pth", tmp_path / "images"
+    images.mkdir()
+    for index, size in enumerate([(96, 96), (333, 201), (70, 150)]):
+        read_image(pair / f"source/000{index}.jpg").resize(size).save(images / f"{index}.png")
+    opts = ["MODEL.PRECISION", "fp32"]
+    predictions = COCO(domain_adapt.predict(images, weights, tmp_path / "out", opts=opts))
+    session = onnxruntime.InferenceSession(domain_adapt.export(weights, tmp_path / "a.onnx"))
+    assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == [
+        "disc",
+        "square",
+        "triangle",
+    ]
+
+    for key, entry in predictions.imgs.items():
+        boxes, scores, labels = session.run(
+            None, {"image": np.asarray(read_image(images / entry["file_name"]))}
+        )
+        assert len(predictions.imgToAnns[key]) >= 5
+        for expected in predictions.imgToAnns[key][:5]:
+            x, y, width, height = expected["bbox"]
+            near = np.abs(boxes - [x, y, x + width, y + height]).max(axis=1) < 0.5
+            assert (
+                near
+                & (labels + 1 == expected["category_id"])
+                & (abs(scores - expected["score"]) < 0.005)
+            ).any()
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(file.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_is_self_contained_and_keeps_names_as_text(adapt, pair, tmp_path):
+    markup = '"><b onload=x>{{7*7}}'
+    data = shutil.copytree(pair, tmp_path / markup)
+    (data / "target/0000.jpg").rename(data / "target" / f"{markup}.jpg")
+    for file in data.glob("*/annotations.json"):
+        write(file, file.read_text().replace('"disc"', json.dumps(f"class {markup}")))
+    adapt(data / "run", **{part: data / part for part in ("source", "target", "test")})
+
+    page = Page(data / "run/report.html")
+    assert f"class {markup}" in page.text
+    assert f"{markup}.jpg" in page.text
+    assert not [tag for tag, attributes in page.tags if tag == "b" or "onload" in attributes]
+    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    assert len(sources) == 6 * 3
+    assert all(source.startswith("data:image/jpeg") for source in sources)
+
+
+def test_the_report_needs_no_test_set(adapt, tmp_path):
+    adapt(tmp_path, method="source-only", steps=1)
+    page = Page(tmp_path / "report.html")
+    assert "No test set" in page.text
+    assert [tag for tag, _ in page.tags].count("img") == 6
+
+
+def test_a_stock_detector_needs_nothing_of_this_package(adapt, tmp_path):
+    stock = [
+        "MODEL.BACKBONE.NAME",
+        "build_retinanet_resnet_fpn_backbone",
+        "MODEL.RESNETS.DEPTH",
+        18,
+    ]
+    stock += [
+        "MODEL.RESNETS.RES2_OUT_CHANNELS",
+        64,
+        "MODEL.RESNETS.OUT_FEATURES",
+        ["res3", "res4", "res5"],
+    ]
+    adapt(tmp_path, *stock, steps=1)
+    cfg = get_cfg()
+    cfg.merge_from_file(str(tmp_path / "detector.yaml"))
+    loaded = DefaultPredictor(cfg).model.state_dict()
+    torch.testing.assert_close(loaded, torch.load(tmp_path / "model_final.pth")["model"])
