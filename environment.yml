@@ -9,6 +9,7 @@ dependencies:
   - pytorch>=2.10
   - torchvision
   - timm
+  - torchmetrics
   - fvcore
   - iopath
   - py-opencv * headless*

@@ -14,12 +14,13 @@ setup(
     python_requires=">=3.11",
     package_dir={"": SOURCE},
     packages=find_packages(SOURCE),
-    package_data={"domain_adapt": ["configs/**/*.yaml", "workflows/*.html"]},
+    package_data={"domain_adapt": ["configs/**/*.yaml", "workflows/templates/*"]},
     # Detectron2 is not on PyPI, so the package checks for it on import. It brings fvcore and
     # iopath, at the versions that it pins.
     install_requires=[
         "filelock",
         "jinja2",
+        "lpips",
         "numpy",
         "onnx",
         "opencv-python-headless",
@@ -30,6 +31,7 @@ setup(
         "tensorboard",
         "timm>=1.0",
         "torch>=2.10",
+        "torchmetrics",
         "torchvision",
         "tqdm",
     ],

@@ -3,6 +3,7 @@ import torch
 from detectron2.utils.events import EventStorage
 
 import domain_adapt
+from domain_adapt import host
 from domain_adapt.data.synthetic import generate_pair
 from helpers import TINY
 
@@ -10,6 +11,14 @@ from helpers import TINY
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _same_on_every_host():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(host, "cpu_has_bf16", lambda: False)
+        patch.setattr(host, "default_device", lambda: "cpu")
+        yield
 
 
 @pytest.fixture

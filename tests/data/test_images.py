@@ -3,11 +3,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from domain_adapt import InputError
-from domain_adapt.data import images
-from domain_adapt.data.catalog import load_labelled
+from domain_adapt.data import images, inspection
+from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.checking import ReadOptions
 from domain_adapt.data.images import inspect_image, read_image
-from helpers import coco_content, named_boxes, write
+from helpers import coco_content, named_boxes, save_image, write
 
 GREY = np.arange(240, dtype=np.uint8).reshape(12, 20)
 
@@ -80,3 +80,18 @@ def test_the_pixel_limit(tmp_path, monkeypatch):
     Image.fromarray(GREY).save(tmp_path / "a.png")
     with pytest.raises(InputError, match="over the limit"):
         inspect_image(tmp_path / "a.png")
+
+
+def test_a_large_set_is_decoded_again_only_where_it_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setattr(inspection, "_REMEMBERED_FROM", 2)
+    for stem in "abc":
+        save_image(tmp_path / f"{stem}.png")
+    load_unlabelled(tmp_path)
+    save_image(tmp_path / "b.png", (9, 7))
+    decoded = []
+    monkeypatch.setattr(
+        inspection, "inspect_image", lambda p: decoded.append(p) or inspect_image(p)
+    )
+    assert load_unlabelled(tmp_path).sizes.tolist() == [[40, 30], [9, 7], [40, 30]]
+    assert decoded == [str(tmp_path / "b.png")]

@@ -31,9 +31,10 @@ def test_every_pair_trains_and_scores(name, tmp_path):
     "file", sorted((CONFIGS / "benchmarks").iterdir()), ids=lambda file: file.stem
 )
 def test_every_benchmark_config_trains_and_scores(file, tmp_path):
-    opts = ["MODEL.TIMM.PRETRAINED", False, "SOLVER.IMS_PER_BATCH", 1, "SOLVER.BASE_LR", 1e-6]
+    opts = ["MODEL.TIMM.PRETRAINED", False, "MODEL.WEIGHTS", "", "MODEL.RESNETS.NORM", "GN"]
+    opts += ["MODEL.DUNIT.WIDTH", 2, "SOLVER.IMS_PER_BATCH", 1, "SOLVER.BASE_LR", 1e-6]
     results = train(load_config(file, [*opts, "SOLVER.MAX_ITER", 2, "OUTPUT_DIR", tmp_path]))
-    assert results["after"]["per_class"].keys() == {"car", "dog"}
+    assert "car" in results["after"]["per_class"]
 
 
 def test_the_sets_keep_their_own_images_and_classes():

@@ -98,7 +98,7 @@ def test_a_write_that_fails_costs_only_time(command, unbroken, tmp_path):
         "i3net",
         *[
             pytest.param(m, marks=slow)
-            for m in ("source-only", "swda", "teacher", "i3net-as-printed")
+            for m in ("source-only", "swda", "teacher", "dunit", "i3net-as-printed")
         ],
     ],
 )

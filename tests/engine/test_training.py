@@ -32,6 +32,7 @@ def stop_after(step, monkeypatch):
         ("i3net", 0, 0),
         ("i3net", 2, 0),
         ("i3net", 5, 2),
+        ("dunit", 3, 0),
         *[pytest.param(method, 4, 0, marks=pytest.mark.slow) for method in METHODS],
     ],
 )

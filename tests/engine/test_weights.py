@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 
@@ -5,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from domain_adapt import InputError
+from domain_adapt import InputError, predict
 from domain_adapt.engine.weights import Weights, load_weights, read_weights
-from helpers import tiny_model
+from helpers import ROOT, tiny_model
 
 SMALL = "Base-RetinaNet-R18.yaml"
 
@@ -41,7 +42,7 @@ def test_weights_that_do_not_fit_are_listed(detector, change, message):
 )
 def test_classifier_rows_follow_their_names(config, key):
     old, new = tiny_model(config, "SEED", 1, classes="abcd").detector, tiny_model(config).detector
-    extra = old.background_rows
+    extra = old.class_rows["head.cls_score"][1]
 
     def rows(detector):
         return detector.model.state_dict()[f"{key}.weight"].unflatten(
@@ -114,3 +115,16 @@ def test_a_newer_format_is_refused(tmp_path):
     torch.save({"format_version": 2}, tmp_path / "a.pth")
     with pytest.raises(InputError, match="Upgrade"):
         read_weights(str(tmp_path / "a.pth"))
+
+
+def test_a_checkpoint_of_format_1_still_gives_its_detections(tmp_path):
+    """Never write these fixtures again: they stand for the files that users have."""
+    fixtures = ROOT / "tests/fixtures"
+    file = predict(fixtures / "format_1.png", fixtures / "format_1.pth", tmp_path)
+    found, expected = (json.loads(f.read_text()) for f in (file, fixtures / "format_1.json"))
+    assert found["categories"] == expected["categories"]
+    for ours, stored in zip(found["annotations"], expected["annotations"], strict=True):
+        assert ours["category_id"] == stored["category_id"]
+        assert [*ours["bbox"], ours["score"]] == pytest.approx(
+            [*stored["bbox"], stored["score"]], abs=0.005
+        )

@@ -79,3 +79,21 @@ def test_pretrained_weights_from_a_folder(tmp_path):
     assert next(model.detector.trunk_parameters()).equal(state["conv1.0.weight"])
     with pytest.raises(InputError, match=r"MODEL\.TIMM\.FOLDER"):
         tiny_model("Base-RetinaNet-R18.yaml", *options, tmp_path / "nowhere")
+
+
+def test_faster_rcnn_through_the_seam():
+    detector, records = (
+        tiny_model("Base-FasterRCNN-R18.yaml").detector,
+        [record([[10, 10, 60, 70]], [1])],
+    )
+
+    def seeded(losses):
+        torch.manual_seed(0)
+        return losses()
+
+    expected = seeded(lambda: detector.model(records))
+    torch.testing.assert_close(
+        seeded(lambda: detector.losses(detector(records), records)), expected
+    )
+    records = [record(ignore=[[-500, -500, 900, 900]])]
+    assert not any(detector.losses(detector(records), records).values())

@@ -31,7 +31,7 @@ def favour_class_0(model):
     with torch.no_grad():
         for name, bias in detector.model.head.cls_score.named_parameters():
             if name.endswith("bias"):
-                bias.view(-1, 3 + detector.background_rows)[:, 0] += 6
+                bias.view(-1, 3 + detector.class_rows["head.cls_score"][1])[:, 0] += 6
     return model
 
 
@@ -85,7 +85,7 @@ def test_eq_14_weighs_the_terms_as_released():
         if isinstance(module, torch.nn.Dropout):
             module.eval()
     losses, terms = model(inputs), model.terms
-    step = Step(model.detector, inputs, 1.0)
+    step = Step(model.detector, inputs, ["source", "target"], 1.0)
 
     def both(function):
         return [function(domain) for domain in ("source", "target")]
@@ -163,7 +163,7 @@ def test_in_bf16_losses_and_scores_stay_in_fp32():
     assert model.eval()(inputs["target"])[0]["instances"].scores.dtype == torch.float32
 
 
-@pytest.mark.parametrize("name", [file.name for file in sorted((CONFIGS / "methods").iterdir())])
+@pytest.mark.parametrize("name", [file.name for file in sorted((CONFIGS / "ssd300").iterdir())])
 def test_both_detectors_have_the_same_methods(name):
     def changes(folder, base):
         method, plain = (load_config(file).ADAPT for file in (f"{folder}/{name}", base))

@@ -75,7 +75,13 @@ def ssd_weights(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("run", ["finished_run", "ssd_weights"])
+@pytest.fixture
+def rcnn_weights(adapt, tmp_path):
+    adapt(tmp_path / "run", method="source-only", config_file="Base-FasterRCNN-R18.yaml", steps=10)
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("run", ["finished_run", "ssd_weights", "rcnn_weights"])
 def test_onnx_gives_the_boxes_of_predict(run, request, pair, tmp_path):
     weights, images = request.getfixturevalue(run) / "model_final.pth", tmp_path / "images"
     images.mkdir()

@@ -15,6 +15,7 @@ _MODULES = {
     "evaluate": ".workflows.evaluate",
     "export": ".workflows.export",
     "predict": ".workflows.predict",
+    "translate": ".workflows.translate",
     "train_net": ".workflows.train_net",
 }
 __all__ = ["InputError", *_MODULES]

@@ -98,6 +98,16 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     _add_stock_weights_options(command)
 
 
+def _add_translate(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("data", metavar="DATA", help="images, with or without labels")
+    add("--weights", required=True, metavar="FILE", help="a run's translator.pth")
+    add("--output", required=True, metavar="DIR", help="a new folder")
+    add("--to", choices=["target", "source"], default="target", help="the look to give them")
+    add("--style", metavar="IMAGE", help="an image of that domain; styles are random without it")
+    add("--samples", type=positive(int), default=1, metavar="N", help="random styles an image")
+
+
 def _add_export(command: argparse.ArgumentParser) -> None:
     command.add_argument("--weights", required=True, metavar="FILE", help="the detector")
     command.add_argument("--output", required=True, metavar="FILE.onnx")
@@ -110,6 +120,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[Any], None], Callable[[Any], str]]] = 
     "evaluate": ("score a detector, or its detections", _add_evaluate, tables.scores),
     "check": ("count a data set, and list its problems", _add_check, tables.findings),
     "predict": ("detect objects, into JSON and pictures", _add_predict, str),
+    "translate": ("redraw images in the other domain's look", _add_translate, str),
     "export": ("write a detector as an ONNX file", _add_export, str),
 }
 

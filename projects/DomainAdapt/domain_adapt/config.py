@@ -13,6 +13,11 @@ def add_domain_adapt_config(cfg: CfgNode) -> None:
     _add_model(cfg.MODEL)
     _add_data(cfg)
     _add_solver(cfg.SOLVER)
+    cfg.TEST.TRANSLATION = CfgNode()
+    cfg.TEST.TRANSLATION.INPUTS = 100
+    cfg.TEST.TRANSLATION.STYLES = 10  # an input, for IS and CIS
+    cfg.TEST.TRANSLATION.PAIRS = 19  # an input, for LPIPS
+    cfg.TEST.TRANSLATION.DETECTOR = ""  # judges how objects survive; the translator's own if empty
     cfg.ADAPT = CfgNode()
     _add_adaptation(cfg.ADAPT)
 
@@ -30,6 +35,12 @@ def _add_model(model: CfgNode) -> None:
     model.TIMM.NAME = "resnet18.tv_in1k"
     model.TIMM.PRETRAINED = True
     model.TIMM.FOLDER = ""  # holds the hub's model.safetensors, for a machine with no network
+
+    model.DUNIT = CfgNode()
+    model.DUNIT.WIDTH = 64
+    model.DUNIT.BLOCKS = 3
+    model.DUNIT.MAX_INSTANCES = 8  # an image; 0 leaves plain DRIT
+    model.DUNIT.CROP_SIZE = 64
 
     model.SSD = CfgNode()
     model.SSD.NUM_CLASSES = 20
@@ -57,7 +68,7 @@ def _add_data(cfg: CfgNode) -> None:
 
 
 def _add_solver(solver: CfgNode) -> None:
-    solver.OPTIMIZER = "SGD"  # or AdamW
+    solver.OPTIMIZER = "SGD"  # or Adam, AdamW
     solver.TRUNK_LR_FACTOR = 1.0  # for the pretrained part of the detector
     solver.MINUTES = 0.0  # when set, a short timing turns it into MAX_ITER
     solver.ACCUMULATE = 1  # passes that each process splits its share of a batch into
@@ -73,6 +84,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.TERMS = []
     # Each stage has a NAME, a SHARE of the steps, and OPTS: KEY VALUE pairs that hold in it alone.
     adapt.STAGES = [{"NAME": "train", "SHARE": 1.0}]
+    adapt.TRANSLATED_SOURCE = False  # trains on the source as an earlier DUNIT stage redraws it
     # The share of a stage that passes before the terms that trust predictions begin.
     adapt.START = 2 / 7
     # RetinaNet has no background class; a pixel is background when no score is above this.
@@ -100,6 +112,18 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.PATTERN.WEIGHT = 1.0
     adapt.PATTERN.FUSION = "exact"  # or projected (Eq. 6), none
     adapt.PATTERN.DISTANCE = "mse"  # or euclidean (Eq. 8), mmd, adversarial
+
+    adapt.TRANSLATION = CfgNode()  # DUNIT's loss weights
+    adapt.TRANSLATION.GAN = 1.0
+    adapt.TRANSLATION.CONTENT_GAN = 1.0
+    adapt.TRANSLATION.RECONSTRUCTION = 10.0
+    adapt.TRANSLATION.CROSS_CYCLE = 10.0
+    adapt.TRANSLATION.STYLE_KL = 0.01
+    adapt.TRANSLATION.CONTENT_NORM = 0.01
+    adapt.TRANSLATION.LATENT_REGRESSION = 10.0
+    adapt.TRANSLATION.MODE_SEEKING = 0.0
+    adapt.TRANSLATION.DETECTION = 1.0
+    adapt.TRANSLATION.INSTANCE_CONSISTENCY = 1.0
 
     adapt.TEACHER = CfgNode()
     adapt.TEACHER.WEIGHT = 1.0

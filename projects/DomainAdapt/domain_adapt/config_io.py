@@ -58,8 +58,11 @@ def load_config(path: str | Path, opts: Sequence[Any] = ()) -> CfgNode:
     return cfg
 
 
-def merge_file(cfg: CfgNode, path: str | Path, *, with_bases: bool = True) -> None:
-    """Merges a YAML file. A path that does not exist is looked up among the shipped configs."""
+def merge_file(cfg: CfgNode, path: str | Path, *, own_folder_only: bool = False) -> None:
+    """Merges a YAML file. A path that does not exist is looked up among the shipped configs.
+
+    `own_folder_only` leaves out bases in other folders, which gives a method without its detector.
+    """
     path = Path(path).expanduser()
     if not path.exists() and (CONFIGS / path).exists():
         path = CONFIGS / path
@@ -67,7 +70,7 @@ def merge_file(cfg: CfgNode, path: str | Path, *, with_bases: bool = True) -> No
     while path.resolve() not in chain:
         settings = chain[path.resolve()] = flatten(read_yaml(path, _ConfigLoader))
         base = settings.pop("_BASE_", None)
-        if base is None or not with_bases:
+        if base is None or (own_folder_only and "/" in base):
             for origin in reversed(chain):
                 merge(cfg, chain[origin], str(origin))
             return
@@ -75,10 +78,14 @@ def merge_file(cfg: CfgNode, path: str | Path, *, with_bases: bool = True) -> No
     raise InputError(f"{path}: its _BASE_ leads back to itself. Remove the loop.")
 
 
-def merge_opts(cfg: CfgNode, opts: Sequence[Any], origin: str = "KEY VALUE options") -> None:
+def pairs(opts: Sequence[Any], origin: str = "KEY VALUE options") -> Settings:
     if len(opts) % 2:
         raise InputError(f"{origin}: {opts[-1]!r} has no value. They come in pairs.")
-    merge(cfg, dict(zip(opts[::2], opts[1::2], strict=True)), origin)
+    return dict(zip(opts[::2], opts[1::2], strict=True))
+
+
+def merge_opts(cfg: CfgNode, opts: Sequence[Any], origin: str = "KEY VALUE options") -> None:
+    merge(cfg, pairs(opts, origin), origin)
 
 
 def merge(cfg: CfgNode, settings: Mapping[str, Any], origin: str = "config") -> None:

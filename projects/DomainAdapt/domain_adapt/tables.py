@@ -14,12 +14,14 @@ def score_rows(columns: Mapping[str, Scores]) -> list[list[Any]]:
     rows = [[key, *(scores.get(key) for scores in every)] for key in first if key != "per_class"]
     return rows + [
         [f"AP50 {name}", *(scores["per_class"][name] for scores in every)]
-        for name in first["per_class"]
+        for name in first.get("per_class", [])
     ]
 
 
 def side_by_side(columns: Mapping[str, Scores]) -> str:
-    return tabulate(score_rows(columns), ["", *columns], floatfmt=".1f")
+    return tabulate(
+        score_rows(columns), ["", *columns], floatfmt=".3f" if "translation" in columns else ".1f"
+    )
 
 
 def scores(result: Scores) -> str:

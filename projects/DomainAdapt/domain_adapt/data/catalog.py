@@ -109,8 +109,13 @@ def inspect(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSe
     return map_classes(files.class_map, images) if files and files.class_map else images
 
 
+def load_any(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
+    """A set with its boxes, if it has any."""
+    return _accept(inspect(data, options))
+
+
 def load_labelled(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
-    images = _accept(inspect(data, options)).require_boxes()
+    images = load_any(data, options).require_boxes()
     metadata = MetadataCatalog.get(images.origin)
     if metadata.get("files"):
         vars(metadata)["thing_classes"] = list(images.class_names)  # set() refuses relabelled files

@@ -1,15 +1,14 @@
 """Checks annotations against their images, so that no fault waits to show until mid-run."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from tqdm import tqdm
 
 from ..errors import InputError, require_choice
 from .formats.base import RawImage, Reading
 from .image_set import ANY_CLASS, BOX, ImageSet, Problem, pack_paths
-from .images import ImageError, ImageInfo, inspect_image, turn_boxes_upright
+from .images import ImageError, ImageInfo, turn_boxes_upright
+from .inspection import inspect_images
 
 _SKIP_MEND = "To leave bad images out, set DATASETS.SKIP_BAD_IMAGES True."
 
@@ -26,7 +25,7 @@ class ReadOptions:
 def check_reading(origin: str, reading: Reading, options: ReadOptions) -> ImageSet:
     """The usable images and boxes, with every problem that was found."""
     problems = list(reading.problems)
-    usable = _usable_images(reading.images, options, problems)
+    usable = _usable_images(origin, reading.images, options, problems)
     images, infos = [image for image, _ in usable], [info for _, info in usable]
     sizes = np.array([info[:2] for info in infos], dtype=int).reshape(-1, 2)
 
@@ -70,14 +69,12 @@ def require_usable(images: ImageSet) -> ImageSet:
     return images
 
 
-def _inspect(image: RawImage) -> ImageInfo | Problem:
-    if image.path is None:
+def _compare(image: RawImage, info: ImageInfo | ImageError | None) -> ImageInfo | Problem:
+    if image.path is None or info is None:
         message = f"cannot find the image {image.name}. Put it beside this file, or in images/."
         return Problem(image.label_file, message)
-    try:
-        info = inspect_image(image.path)
-    except ImageError as error:
-        return Problem(image.path, error.reason)
+    if isinstance(info, ImageError):
+        return Problem(image.path, info.reason)
     if image.boxes and image.size and image.size not in (info[:2], info.stored_size):
         stated = f"{image.label_file} says {image.size[0]}x{image.size[1]}"
         return Problem(image.path, f"is {info.width}x{info.height}, but {stated}. Make them agree.")
@@ -85,16 +82,12 @@ def _inspect(image: RawImage) -> ImageInfo | Problem:
 
 
 def _usable_images(
-    images: list[RawImage], options: ReadOptions, problems: list[Problem]
+    origin: str, images: list[RawImage], options: ReadOptions, problems: list[Problem]
 ) -> list[tuple[RawImage, ImageInfo]]:
-    batches = [images[start : start + 64] for start in range(0, len(images), 64)]
-    with ThreadPoolExecutor() as pool:
-        done = pool.map(lambda batch: list(map(_inspect, batch)), batches)
-        progress = tqdm(done, "Checking images", len(batches), leave=False, delay=2, disable=None)
-        results = [result for batch in progress for result in batch]
-
+    inspected = inspect_images(origin, [image.path for image in images if image.path])
     usable, seen = [], set()
-    for image, result in zip(images, results, strict=True):
+    for image in images:
+        result = _compare(image, inspected.get(image.path or ""))
         if isinstance(result, ImageInfo) and image.path in seen:
             result = Problem(
                 str(image.path), f"is listed again by {image.label_file}. List it once."

@@ -2,8 +2,10 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -79,12 +81,11 @@ class ImageSet(Sequence[dict[str, Any]]):
             {
                 "bbox": box["xyxy"].tolist(),
                 "bbox_mode": BoxMode.XYXY_ABS,
-                "category_id": label,
+                "category_id": int(box["label"]),
                 "iscrowd": int(box["ignore"]),
                 "difficult": int(box["difficult"]),
             }
-            for box in self.boxes_of(index)
-            for label in self.labels_of(box)
+            for box in self.boxes_by_class(index)
         ]
         width, height = self.sizes[index].tolist()
         return {
@@ -104,8 +105,14 @@ class ImageSet(Sequence[dict[str, Any]]):
     def boxes_of(self, index: int) -> np.ndarray:
         return self.boxes[self._starts[index] : self._starts[index + 1]]
 
-    def labels_of(self, box: np.void) -> Sequence[int]:
-        return range(len(self.class_names)) if box["label"] == ANY_CLASS else [int(box["label"])]
+    def boxes_by_class(self, index: int | None = None) -> np.ndarray:
+        """One image's boxes, or all, with each region of ANY_CLASS repeated for every class."""
+        boxes = self.boxes if index is None else self.boxes_of(index)
+        classes = len(self.class_names)
+        boxes = boxes.repeat(np.where(boxes["label"] == ANY_CLASS, classes, 1))
+        regions = boxes["label"] == ANY_CLASS
+        boxes["label"][regions] = np.arange(regions.sum()) % max(classes, 1)
+        return boxes
 
     @property
     def objects(self) -> np.ndarray:
@@ -120,11 +127,31 @@ class ImageSet(Sequence[dict[str, Any]]):
             raise InputError(f"{self.origin}: no labelled boxes. Give a set with annotations.")
         return self
 
+    def spread(self, count: int) -> np.ndarray:
+        """The positions of up to `count` images, evenly spaced."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int))
+
     def sample(self, count: int) -> Self:
-        """Up to `count` evenly spread images, without their boxes."""
-        rows = np.unique(np.linspace(0, len(self) - 1, count).astype(int))
+        rows = self.spread(count)
         columns = {key: getattr(self, key)[rows] for key in ("paths", "names", "ids", "sizes")}
-        return replace(self, boxes=self.boxes[:0], **columns)
+        boxes = self.boxes[np.isin(self.boxes["image"], rows)]
+        boxes["image"] = np.searchsorted(rows, boxes["image"])
+        return replace(self, boxes=boxes, **columns)
+
+    def output_names(self, suffix: str | None = None) -> list[str]:
+        """The images' names as paths that stay inside one folder, numbered where two collide."""
+        names = []
+        for index in range(len(self)):
+            parts = self.name(index).replace("\\", "/").split("/")
+            name = PurePosixPath(*(part for part in parts if part.strip(".")))
+            own = PurePosixPath(self.path(index)).suffix
+            stem = name.with_suffix("") if fold(name.suffix) == fold(own) else name
+            names.append((str(stem), suffix or own))
+        uses = Counter(fold(stem + end) for stem, end in names)
+        return [
+            stem + end if uses[fold(stem + end)] == 1 else f"{stem}~{index}{end}"
+            for index, (stem, end) in enumerate(names)
+        ]
 
     def relabelled(self, class_names: Sequence[str], new_labels: Iterable[int]) -> Self:
         """Class i becomes new_labels[i]: one of `class_names`, ANY_CLASS (ignored) or DROPPED."""

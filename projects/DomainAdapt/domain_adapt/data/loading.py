@@ -67,61 +67,61 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         pixels, plain, xyxy, recognisable = self.augmentation(
             read_image(path), labels["xyxy"], objects, rng
         )
-        extras = {}
-        if view != domain_of(view):
-            self.augmentation.mask(pixels, rng)
-            extras["plain_image"] = _to_tensor(plain, self.channel_order)
         in_view = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
         kept = objects & recognisable
-        return (
-            extras
-            | {
-                "file_name": path,
-                "epoch": step * self.batch_size // len(images),  # of the batch, so that ranks agree
-                "image": _to_tensor(pixels, self.channel_order),
-                "instances": Instances(
-                    pixels.shape[:2],
-                    gt_boxes=Boxes(torch.tensor(xyxy[kept])),
-                    gt_classes=torch.from_numpy(labels["label"][kept].astype(np.int64)),
-                ),
-                "ignore_regions": torch.tensor(xyxy[in_view & ~kept], dtype=torch.float32),
-            }
-        )
+        record = {
+            "file_name": path,
+            "epoch": step * self.batch_size // len(images),  # of the batch, so that ranks agree
+            "instances": Instances(
+                pixels.shape[:2],
+                gt_boxes=Boxes(torch.tensor(xyxy[kept])),
+                gt_classes=torch.from_numpy(labels["label"][kept].astype(np.int64)),
+            ),
+            "ignore_regions": torch.tensor(xyxy[in_view & ~kept], dtype=torch.float32),
+        }
+        if view != domain_of(view):
+            self.augmentation.mask(pixels, rng)
+            record["plain_image"] = _to_tensor(plain, self.channel_order)
+        return record | {"image": _to_tensor(pixels, self.channel_order)}
+
+
+def _inference_size(cfg: CfgNode, width: int, height: int) -> tuple[int, int]:
+    scale = inference_scale(width, height, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
+    return max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
+
+
+def inference_record(cfg: CfgNode, image: Image.Image) -> Record:
+    pixels = np.array(image.resize(_inference_size(cfg, *image.size), Image.Resampling.BILINEAR))
+    return {
+        "image": _to_tensor(pixels, cfg.INPUT.FORMAT),
+        "width": image.width,
+        "height": image.height,
+    }
 
 
 class InferenceBatches(Dataset[list[Record]]):
     """Batches of images that resize to one size. Padding would change their detections."""
 
     def __init__(self, cfg: CfgNode, images: ImageSet) -> None:
+        self.cfg = cfg
         self.images = images
-        self.channel_order = cfg.INPUT.FORMAT
         by_size: dict[tuple[int, int], list[int]] = {}
-        for index, (width, height) in enumerate(images.sizes.tolist()):
-            scale = inference_scale(width, height, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
-            size = max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
-            by_size.setdefault(size, []).append(index)
+        for index, size in enumerate(images.sizes.tolist()):
+            by_size.setdefault(_inference_size(cfg, *size), []).append(index)
         self.batches = []
         for size, indices in by_size.items():
             count = int(np.clip(_INFERENCE_BATCH_PIXELS // (size[0] * size[1]), 1, 8))
-            self.batches += [(size, indices[i : i + count]) for i in range(0, len(indices), count)]
+            self.batches += [indices[i : i + count] for i in range(0, len(indices), count)]
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __getitem__(self, batch: int) -> list[Record]:
-        size, indices = self.batches[batch]
-        return [self._record(index, size) for index in indices]
-
-    def _record(self, index: int, size: tuple[int, int]) -> Record:
-        image = read_image(path := self.images.path(index))
-        pixels = np.array(image.resize(size, Image.Resampling.BILINEAR))
-        return {
-            "file_name": path,
-            "image_id": self.images.ids[index].item(),
-            "width": image.width,
-            "height": image.height,
-            "image": _to_tensor(pixels, self.channel_order),
-        }
+        return [
+            inference_record(self.cfg, read_image(self.images.path(index)))
+            | {"file_name": self.images.path(index), "image_id": self.images.ids[index].item()}
+            for index in self.batches[batch]
+        ]
 
 
 def _unchanged(batch: Any) -> Any:

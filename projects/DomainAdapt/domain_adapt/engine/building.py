@@ -1,6 +1,7 @@
 """From a config and its weights to a model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from detectron2.config import CfgNode
@@ -8,11 +9,19 @@ from detectron2.modeling import BACKBONE_REGISTRY
 
 from .. import host
 from ..config_io import merge
-from ..errors import InputError, require_choice
-from ..modeling import DETECTORS, TERM_REGISTRY, DomainAdaptiveDetector
+from ..errors import require_choice
+from ..modeling import DETECTORS, DUNIT, TERM_REGISTRY, Detector, DomainAdaptiveDetector
 from .weights import Weights, load_weights, read_weights
 
 _WRAPPER = DomainAdaptiveDetector.__name__
+_WRAPPERS = {wrapper.__name__: wrapper for wrapper in (DomainAdaptiveDetector, DUNIT)}
+
+
+@dataclass
+class Trained:
+    cfg: CfgNode
+    detector: Detector
+    class_names: tuple[str, ...]
 
 
 def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Weights | None:
@@ -22,8 +31,6 @@ def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Wei
     weights = read_weights(cfg.MODEL.WEIGHTS)
     if not weights.backbone_only:
         stated = [str(name) for name in cfg.MODEL.CLASS_NAMES]
-        if stated and weights.class_names and stated != weights.class_names:
-            raise InputError(f"--classes: {weights.origin} names its own classes. Leave it out.")
         weights.class_names = weights.class_names or stated or list(assumed_classes)
         merge(
             cfg, {key: weights.settings[key] for key in cfg.FIT_TO_DATA if key in weights.settings}
@@ -34,7 +41,7 @@ def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Wei
 
 def wrap_detector(cfg: CfgNode, num_classes: int) -> None:
     """Makes `cfg` describe the wrapper, also where it named a bare detector."""
-    if cfg.MODEL.META_ARCHITECTURE != _WRAPPER:
+    if cfg.MODEL.META_ARCHITECTURE not in _WRAPPERS:
         cfg.MODEL.DETECTOR, cfg.MODEL.META_ARCHITECTURE = cfg.MODEL.META_ARCHITECTURE, _WRAPPER
     require_choice("The detector (MODEL.META_ARCHITECTURE)", cfg.MODEL.DETECTOR, DETECTORS)
     require_choice("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, dict(BACKBONE_REGISTRY))
@@ -52,7 +59,7 @@ def build_model(
     device = host.require_device(cfg.MODEL.DEVICE)
     cfg.MODEL.TIMM.PRETRAINED &= weights is None
     torch.manual_seed(max(cfg.SEED, 0))
-    model = DomainAdaptiveDetector(cfg)
+    model = _WRAPPERS[cfg.MODEL.META_ARCHITECTURE](cfg)
     if weights:
         load_weights(model.detector, weights, class_names)
     return model.to(device)
@@ -61,4 +68,6 @@ def build_model(
 def without_terms(cfg: CfgNode) -> CfgNode:
     cfg = cfg.clone()
     cfg.ADAPT.TERMS = []
+    if cfg.MODEL.META_ARCHITECTURE in _WRAPPERS:
+        cfg.MODEL.META_ARCHITECTURE = _WRAPPER
     return cfg

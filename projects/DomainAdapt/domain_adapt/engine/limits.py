@@ -19,6 +19,11 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         [
             "ADAPT.RJCA.TEMPERATURE",
             "INPUT.MAX_SIZE_TEST",
+            "MODEL.DUNIT.BLOCKS",
+            "MODEL.DUNIT.WIDTH",
+            "TEST.TRANSLATION.INPUTS",
+            "TEST.TRANSLATION.PAIRS",
+            "TEST.TRANSLATION.STYLES",
             "SOLVER.ACCUMULATE",
             "SOLVER.BASE_LR",
             "SOLVER.CHECKPOINT_PERIOD",
@@ -72,6 +77,11 @@ def check_limits(cfg: CfgNode) -> None:
                 valid = False
             if not valid:
                 raise InputError(f"{key} must be {wanted}, not {settings[key]!r}.")
+    sides = [*cfg.INPUT.TRAIN_SIZE, cfg.MODEL.DUNIT.CROP_SIZE]
+    if cfg.MODEL.META_ARCHITECTURE == "DUNIT" and any(side % 4 or side < 8 for side in sides):
+        raise InputError(
+            "DUNIT needs multiples of 4 in INPUT.TRAIN_SIZE and MODEL.DUNIT.CROP_SIZE."
+        )
     parts = comm.get_world_size() * cfg.SOLVER.ACCUMULATE
     if cfg.SOLVER.IMS_PER_BATCH % parts:
         raise InputError(

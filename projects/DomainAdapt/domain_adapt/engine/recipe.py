@@ -11,11 +11,12 @@ from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 
 from .. import host
-from ..data.image_set import DROPPED, match_classes
+from ..data.catalog import load_labelled
+from ..data.image_set import DROPPED, ImageSet, match_classes
 from ..evaluation.inference import Scores, headline, score_detector
 from ..files import write_json
 from ..logs import logging_to_file
-from ..modeling import Detector
+from ..modeling import DUNIT, Detector
 from .budget import steps_within
 from .building import build_model, read_model_weights, without_terms, wrap_detector
 from .fitting import fit_to_data
@@ -25,6 +26,7 @@ from .run_data import describe, load_run_data
 from .run_folder import RunFolder
 from .stages import BURN_IN, Stage, plan_stages
 from .trainer import Trainer
+from .translating import ImageTranslator, translate_set
 from .weights import Weights, read_checkpoint, read_weights, save_detector
 
 logger = logging.getLogger(__name__)
@@ -65,8 +67,28 @@ class Run:
         kept = [entry for entry, stage in entries if stage.name != BURN_IN]
         self.cfg.ADAPT.STAGES = kept or self.cfg.ADAPT.STAGES
 
-    def trainer(self, stage: Stage, weights: Weights) -> Trainer:
-        return Trainer(stage, build_model(stage.cfg, self.class_names, weights), self.data.views)
+    def trainer(self, stage: Stage, weights: Weights, source: ImageSet | None = None) -> Trainer:
+        sets = self.data.views | ({"source": source} if source else {})
+        return Trainer(stage, build_model(stage.cfg, self.class_names, weights), sets)
+
+    def translator(self) -> ImageTranslator | None:
+        """None until a stage has trained one."""
+        if not self.folder.translator.exists():
+            return None
+        host_choices = {f"MODEL.{key}": self.cfg.MODEL[key] for key in ("DEVICE", "PRECISION")}
+        return ImageTranslator.load(self.folder.translator, host_choices)
+
+    def _translated_source(self) -> ImageSet | None:
+        folder = self.folder
+        if (translator := self.translator()) is None:  # the budget left it no step
+            return None
+        if comm.is_main_process() and not (folder.translated / "annotations.json").exists():
+            logger.info("Translating the source.")
+            translate_set(
+                translator, self.data.views["source"], folder.translated, seed=self.cfg.SEED
+            )
+        comm.synchronize()
+        return load_labelled(folder.translated)
 
     def execute(self) -> dict[str, Any]:
         """Trains what is left to train. Returns the content of results.json."""
@@ -110,7 +132,8 @@ class Run:
         return stages
 
     def _train(self, stage: Stage, weights: Weights, later: list[Stage]) -> None:
-        trainer, state = self.trainer(stage, weights), self.folder.training_state(stage)
+        source = self._translated_source() if stage.cfg.ADAPT.TRANSLATED_SOURCE else None
+        trainer, state = self.trainer(stage, weights, source), self.folder.training_state(stage)
         detector = trainer.model.detector
         if state.exists():
             trainer.load_state_dict(read_checkpoint(state))
@@ -121,6 +144,9 @@ class Run:
         trainer.register_hooks([Checkpointer(self.folder)])
         trainer.train(trainer.next_step, stage.steps.stop)
         if comm.is_main_process():
+            if isinstance(trainer.model, DUNIT):
+                parts = detector, stage.cfg, self.class_names
+                save_detector(self.folder.translator, *parts, translator=trainer.model.translator)
             save_detector(
                 self.folder.stage_detector(stage.name), detector, self.cfg, self.class_names
             )

@@ -33,13 +33,26 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.json"
         self.results = self.path / "results.json"
+        self.translator = self.path / "translator.pth"
+        self.translated = self.path / "translated"
         self.plan = self.path / "plan.json"
 
     def holds_work(self) -> bool:
         """A run that died before it saved anything leaves only its plan, and may be replaced."""
-        files = [self.final_model, self.results, *self.path.glob("checkpoints/*/*.pth")]
+        files = [
+            self.final_model,
+            self.translator,
+            self.results,
+            *self.path.glob("checkpoints/*/*.pth"),
+        ]
         if not self.plan.exists():
-            files += [self.config, self.metrics, self.path / "detector.yaml"]
+            files += [
+                self.config,
+                self.metrics,
+                self.translated,
+                self.path / "detector.yaml",
+                self.path / "report.html",
+            ]
         return any(file.exists() for file in files)
 
     def require_writable(self, resume: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import get_default_optimizer_params
+from detectron2.solver.build import reduce_param_groups
 from torch import nn
 
 from ..errors import require_choice
@@ -14,8 +15,8 @@ from ..modeling import DomainAdaptiveDetector
 
 def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.Optimizer:
     solver = cfg.SOLVER
-    require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "AdamW"])
-    schedules = ["WarmupMultiStepLR", "WarmupCosineLR"]
+    require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "Adam", "AdamW"])
+    schedules = ["WarmupMultiStepLR", "WarmupCosineLR", "WarmupHalfLinearLR"]
     require_choice("SOLVER.LR_SCHEDULER_NAME", solver.LR_SCHEDULER_NAME, schedules)
     usual_groups = get_default_optimizer_params(
         model,
@@ -25,23 +26,22 @@ def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    trunk = set(model.detector.trunk_parameters())
-    discriminators = [p for name, p in model.named_parameters() if ".discriminator." in name]
-    apart = set(discriminators if solver.DISCRIMINATOR.BASE_LR else [])
+    factors = dict.fromkeys(model.detector.trunk_parameters(), solver.TRUNK_LR_FACTOR)
+    for module in model.modules():
+        if hasattr(module, "lr_factor"):
+            factors |= dict.fromkeys(module.parameters(), module.lr_factor)
     groups = [
-        group | {"params": parameters, "initial_lr": group["lr"] * factor}
+        group | {"params": [p], "initial_lr": group["lr"] * factors.get(p, 1.0)}
         for group in usual_groups
-        for in_trunk, factor in [(True, solver.TRUNK_LR_FACTOR), (False, 1.0)]
-        if (
-            parameters := [
-                p for p in group["params"] if (p in trunk) == in_trunk and p not in apart
-            ]
-        )
+        for p in group["params"]
     ]
-    if apart:
+    if solver.DISCRIMINATOR.BASE_LR:
+        discriminators = [p for name, p in model.named_parameters() if ".discriminator." in name]
         groups.append(_discriminator_group(solver.DISCRIMINATOR, discriminators))
-    if solver.OPTIMIZER == "AdamW":
-        return torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
+    groups = reduce_param_groups(groups)  # a later group overrides an earlier one
+    if solver.OPTIMIZER != "SGD":
+        adam = getattr(torch.optim, solver.OPTIMIZER)
+        return adam(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
     # Fused SGD fails when a parameter gets its first gradient late, as a term's may.
     return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
 
@@ -63,6 +63,8 @@ def lr_factor(solver: CfgNode, step: int, steps: int) -> float:
     warm-up takes a fifth of it at most, so that one schedule suits any budget."""
     if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
         factor = (1 + math.cos(math.pi * step / steps)) / 2
+    elif solver.LR_SCHEDULER_NAME == "WarmupHalfLinearLR":  # constant, then down to 0: DRIT's
+        factor = min(1.0, 2 * (1 - step / steps))
     else:
         factor = solver.GAMMA ** sum(step >= (at * steps if at < 1 else at) for at in solver.STEPS)
     warmed = min(1.0, (step + 1) / (min(solver.WARMUP_ITERS, steps // 5) + 1))

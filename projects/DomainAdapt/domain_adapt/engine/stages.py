@@ -43,12 +43,16 @@ def plan_stages(cfg: CfgNode, total_steps: int) -> list[Stage]:
             "and may have OPTS."
         )
     shares /= shares.sum()
-    bounds = [0, *(shares.cumsum()[:-1] * total_steps).astype(int).tolist(), total_steps]
-    stages = []
+    ends = (shares.cumsum()[:-1] * total_steps).astype(int).tolist()
+    bounds = [0, *ends, total_steps]
+    stages: list[Stage] = []
     for index, entry in enumerate(cfg.ADAPT.STAGES):
         stage_cfg = cfg.clone()
         merge_opts(stage_cfg, entry.get("OPTS", []), f"The OPTS of stage {names[index]}")
         check_limits(stage_cfg)
+        translators = (stage.cfg.MODEL.META_ARCHITECTURE == "DUNIT" for stage in stages)
+        if stage_cfg.ADAPT.TRANSLATED_SOURCE and not any(translators):
+            raise InputError("ADAPT.TRANSLATED_SOURCE needs an earlier stage that trains DUNIT.")
         stages.append(
             Stage(names[index], stage_cfg, shares[index], range(*bounds[index : index + 2]))
         )

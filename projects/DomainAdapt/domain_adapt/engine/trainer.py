@@ -25,6 +25,7 @@ from .stages import Stage
 
 logger = logging.getLogger(__name__)
 MAX_SKIPPED_STEPS = 20  # in a row; fp16 may need 16 to find its loss scale
+_HISTORY = 100
 Batch = dict[str, list[Record]]
 
 
@@ -80,6 +81,8 @@ class Trainer(TrainerBase):
         self.optimizer.zero_grad()
         losses = self._backward(batch)
         self.scaler.unscale_(self.optimizer)
+        for term in self.model.terms.values():
+            term.before_update()
         checked = losses | {"the gradient": self._clip_gradients()}
         if broken := [name for name, value in checked.items() if not math.isfinite(value)]:
             self._skip(broken, batch)
@@ -126,6 +129,11 @@ class Trainer(TrainerBase):
             )
         if not self.scaler.is_enabled():
             logger.warning("%s The step is skipped.", message)
+
+    def after_step(self) -> None:
+        super().after_step()
+        for history in self.storage.histories().values():
+            del history.values()[:-_HISTORY]  # Detectron2 would keep a million of each
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -11,7 +11,7 @@ import torch
 from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..config_io import Settings, portable_settings
 from ..data.image_set import DROPPED, match_classes
@@ -40,8 +40,9 @@ _ARRAY_PARTS = {
 class Weights:
     origin: str
     state: dict[str, Tensor]
-    class_names: list[str] = field(default_factory=list)  # these two are empty in a stock file
+    class_names: list[str] = field(default_factory=list)  # these three are empty in a stock file
     settings: Settings = field(default_factory=dict)
+    translator: dict[str, Tensor] = field(default_factory=dict)
     backbone_only: bool = False  # an ImageNet model from Detectron2's zoo
     caffe2_names: bool = False
 
@@ -105,7 +106,9 @@ def read_weights(location: str) -> Weights:
         return Weights(location, state, backbone_only=True, caffe2_names=caffe2)
     if "format_version" not in content:
         return Weights(location, state)
-    return Weights(location, state, content["class_names"], content["config"])
+    return Weights(
+        location, state, content["class_names"], content["config"], content.get("translator", {})
+    )
 
 
 def detector_settings(cfg: CfgNode) -> Settings:
@@ -124,10 +127,16 @@ def detector_settings(cfg: CfgNode) -> Settings:
     }
 
 
-def save_detector(path: Path, detector: Detector, cfg: CfgNode, class_names: Sequence[str]) -> None:
-    state = {key: value.cpu().contiguous() for key, value in detector.model.state_dict().items()}
-    content = {"model": state, "config": detector_settings(cfg), "class_names": list(class_names)}
-    write_checkpoint(path, content)
+def save_detector(
+    path: Path, detector: Detector, cfg: CfgNode, class_names: Sequence[str], **others: nn.Module
+) -> None:
+    states = {
+        name: {key: value.cpu().contiguous() for key, value in module.state_dict().items()}
+        for name, module in {"model": detector.model, **others}.items()
+    }
+    write_checkpoint(
+        path, {**states, "config": detector_settings(cfg), "class_names": list(class_names)}
+    )
 
 
 def load_weights(detector: Detector, weights: Weights, class_names: Sequence[str]) -> None:
@@ -168,17 +177,21 @@ def _carry_classes_over(
         *(weights.origin, len(class_names) - len(fresh), len(class_names)),
         f" These start untrained: {listing(fresh)}." if fresh else "",
     )
-    old_rows += range(-detector.background_rows, 0)
-    kept = [row for row, old in enumerate(old_rows) if old != DROPPED]
-    old_width = len(weights.class_names) + detector.background_rows
-
     carried = {}
     for key, value in detector.model.state_dict().items():
-        if key.startswith(detector.classifier_prefix) and key in weights.state:
-            rows, old = value.unflatten(0, (-1, len(old_rows))).clone(), weights.state[key]
-            if old.shape == (len(rows) * old_width, *value.shape[1:]):
-                rows[:, kept] = old.unflatten(0, (-1, old_width))[
-                    :, [old_rows[r] for r in kept]
-                ].to(rows)
-                carried[key] = rows.flatten(0, 1)
+        layout = next(
+            (rows for prefix, rows in detector.class_rows.items() if key.startswith(prefix)), None
+        )
+        if layout is None or key not in weights.state:
+            continue
+        width, background = layout
+        sources = old_rows + [-1] * background
+        old, old_count = weights.state[key], len(weights.class_names) + background
+        if (len(old) * len(sources), old.shape[1:]) == (len(value) * old_count, value.shape[1:]):
+            rows = value.unflatten(0, (-1, len(sources), width)).clone()
+            old = old.unflatten(0, (-1, old_count, width))
+            for row, source in enumerate(sources):
+                if source != DROPPED:
+                    rows[:, row] = old[:, source]
+            carried[key] = rows.flatten(0, 2)
     return carried

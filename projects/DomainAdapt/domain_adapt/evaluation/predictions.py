@@ -1,7 +1,6 @@
 """Detections in files: COCO's full form with scores, or its plain results list."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,32 +10,8 @@ from ..data.formats.coco import corners, id_key
 from ..data.image_set import ImageSet, fold
 from ..errors import InputError
 from ..files import read_json
-from .detections import DETECTION, box_areas
+from .detections import DETECTION
 from .evaluators import labels_in, relabel
-
-
-def as_coco(images: ImageSet, class_names: Sequence[str], detections: np.ndarray) -> dict[str, Any]:
-    """Ids count from 1: pycocotools never matches an annotation with id 0."""
-    near, far = detections["xyxy"][:, :2], detections["xyxy"][:, 2:]
-    columns = {
-        "id": np.arange(1, len(detections) + 1),
-        "image_id": detections["image"] + 1,
-        "category_id": detections["label"] + 1,
-        "bbox": np.hstack([near, far - near]).round(3),
-        "area": box_areas(detections["xyxy"]).round(2),
-        "iscrowd": np.zeros(len(detections), int),
-        "score": detections["score"].round(7),
-    }
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return {
-        "info": {"description": "Model-labelled by DomainAdapt"},
-        "images": [
-            {"id": index + 1, "file_name": images.name(index), "width": width, "height": height}
-            for index, (width, height) in enumerate(images.sizes.tolist())
-        ],
-        "categories": [{"id": label, "name": name} for label, name in enumerate(class_names, 1)],
-        "annotations": [dict(zip(columns, row, strict=True)) for row in rows],
-    }
 
 
 def read_predictions(file: Path, images: ImageSet) -> np.ndarray:

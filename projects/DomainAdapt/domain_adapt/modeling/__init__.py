@@ -2,12 +2,13 @@
 
 from . import backbones, vgg  # noqa: F401
 from .detectors import DETECTORS, Detector, Outputs
-from .meta_arch import DomainAdaptiveDetector
+from .meta_arch import DUNIT, DomainAdaptiveDetector
 from .ssd import SSD
 from .terms import TERM_REGISTRY, Step, Term
 
 __all__ = [
     "DETECTORS",
+    "DUNIT",
     "SSD",
     "TERM_REGISTRY",
     "Detector",

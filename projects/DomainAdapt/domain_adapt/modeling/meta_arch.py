@@ -1,4 +1,4 @@
-"""The meta-architecture that trains a detector together with a list of adaptation terms."""
+"""The meta-architectures that train a detector together with a list of adaptation terms."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import nn
 
 from ..errors import require_choice
 from .detectors import DETECTORS, Detector, Records
+from .dunit import Translation, Translator
 from .terms import TERM_REGISTRY, Step, Term
 
 
@@ -21,6 +22,8 @@ class DomainAdaptiveDetector(nn.Module):
         self.detector = detector
         self.terms: Any = nn.ModuleDict(terms)
         self.views = sorted({"source"}.union(*(term.views for term in terms.values())))
+        detected = (term.views for term in terms.values() if term.needs_features)
+        self._detected_views = sorted({"source"}.union(*detected))
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -38,8 +41,23 @@ class DomainAdaptiveDetector(nn.Module):
         """
         if isinstance(inputs, list):
             return [{"instances": found} for found in self.detector.detect(inputs)]
-        step = Step(self.detector, inputs, progress)
+        step = Step(self.detector, inputs, self._detected_views, progress)
         losses = self.detector.losses(step.outputs["source"], inputs["source"])
         for term in self.terms.values():
             losses |= term(step)
         return losses
+
+
+@META_ARCH_REGISTRY.register()
+class DUNIT(DomainAdaptiveDetector):
+    """A detector and a translator between the domains, trained together."""
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        parts = super().from_config(cfg)
+        parts["terms"]["Translation"] = Translation(cfg, parts["detector"])
+        return parts
+
+    @property
+    def translator(self) -> Translator:
+        return self.terms["Translation"].translator

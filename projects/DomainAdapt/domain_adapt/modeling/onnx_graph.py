@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from detectron2.modeling import GeneralizedRCNN
+from detectron2.structures import ImageList
 from torch import Tensor, nn
 from torchvision.ops import nms
 
@@ -55,18 +57,32 @@ class DetectorGraph(nn.Module):
         pixels = (pixels - self.model.pixel_mean) / self.model.pixel_std
         if multiple := self.model.backbone.size_divisibility:
             padding = (resized + multiple - 1) // multiple * multiple - resized
-            pixels = F.pad(pixels, (0, padding[1], 0, padding[0]))  # type: ignore[arg-type]
+            pixels = F.pad(pixels, (0, padding[1], 0, padding[0]))
         maps = self.model.backbone(pixels)
+        if isinstance(self.model, GeneralizedRCNN):
+            boxes, scores, labels = self._faster_rcnn(ImageList(pixels, [resized]), maps)
+        else:
+            boxes, scores, labels = self._dense(maps, resized.max())
+
+        limits = size.flip(0).repeat(2).float()
+        boxes = (boxes * limits / resized.flip(0).repeat(2)).clamp(min=0).minimum(limits)
+        visible = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        return boxes[visible], scores[visible], labels[visible]
+
+    def _faster_rcnn(
+        self, images: ImageList, maps: dict[str, Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        proposals, _ = self.model.proposal_generator(images, maps)
+        (found,), _ = self.model.roi_heads(images, maps, proposals)
+        return found.pred_boxes.tensor, found.scores, found.pred_classes
+
+    def _dense(self, maps: dict[str, Tensor], longest: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = [maps[level] for level in self.model.head_in_features]
         candidates = self._ssd if isinstance(self.model, SSD) else self._retinanet
         boxes, scores, labels = candidates(features)
-
-        apart = boxes + 4 * IMAGE_SIZE * labels[:, None] * (1 + resized.max() // IMAGE_SIZE)
+        apart = boxes + labels[:, None] * (2 * longest + 2048)  # so that classes never overlap
         best = nms(apart, scores, self.model.test_nms_thresh)[: self.model.max_detections_per_image]
-        limits = size.flip(0).repeat(2).float()
-        boxes = (boxes[best] * limits / resized.flip(0).repeat(2)).clamp(min=0).minimum(limits)
-        visible = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-        return boxes[visible], scores[best][visible], labels[best][visible]
+        return boxes[best], scores[best], labels[best]
 
     def _ssd(self, features: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         boxes, scores = self.model.decode(self.model.head(features))

@@ -58,7 +58,7 @@ def adapt(
     if cfg.ADAPT.STAGES == default_config().ADAPT.STAGES:
         # A detector's own schedule may be for days on many GPUs; this one suits any budget.
         merge_file(cfg, CONFIGS / "Base-Schedule.yaml")
-    merge_file(cfg, METHODS[method], with_bases=False)
+    merge_file(cfg, METHODS[method], own_folder_only=True)
     options = {
         "DATASETS.PAIR": "",
         "DATASETS.TRAIN": (str(source),),

@@ -1,13 +1,10 @@
 """A run's report.html: one page that needs no other file."""
 
-import base64
-import io
 import math
 from pathlib import Path
 from typing import Any
 
 import cv2
-import jinja2
 import numpy as np
 import torch
 from PIL import Image
@@ -15,25 +12,24 @@ from PIL import Image
 from ..data.image_set import ImageSet
 from ..data.images import read_image
 from ..data.loading import InferenceBatches, Record
-from ..engine.building import build_model
+from ..engine.building import build_model, without_terms
 from ..engine.recipe import Run
+from ..engine.translating import random_styles
 from ..engine.weights import read_weights
-from ..files import write_text
 from ..modeling import DomainAdaptiveDetector, Step
 from ..tables import score_rows
+from .pages import at_page_size, picture_url, write_page
 from .pictures import SHOWN_SCORE, draw_detections
 
-_IMAGES, _PICTURE_SIDE = 6, 480
+_IMAGES = 6
 _ATTENTION = "PatternMatching"
 
 
 def write_report(run: Run, results: dict[str, Any]) -> Path:
     scored = {name: scores for name, scores in results.items() if scores}
     views = run.data.views
-    template = jinja2.Template(
-        Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True
-    )
-    page = template.render(
+    return write_page(
+        run.folder.path / "report.html",
         name=run.folder.path.name,
         cfg=run.cfg,
         views=views,
@@ -41,10 +37,9 @@ def write_report(run: Run, results: dict[str, Any]) -> Path:
         scores=score_rows(scored) if scored else [],
         curves=_curves(run.folder.read_metrics()),
         shown_score=SHOWN_SCORE,
+        translations=_translations(run),
         examples=_examples(run, views.get("target", views["source"]).sample(_IMAGES)),
     )
-    write_text(file := run.folder.path / "report.html", page)
-    return file
 
 
 def _curves(metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -61,8 +56,8 @@ def _curves(metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _examples(run: Run, images: ImageSet) -> dict[str, dict[str, str]]:
     """By image name, and then by caption, pictures as data URLs."""
-    cfg = run.cfg.clone()
-    cfg.ADAPT.TERMS = [_ATTENTION] if _ATTENTION in cfg.ADAPT.TERMS else []
+    cfg = without_terms(run.cfg)
+    cfg.ADAPT.TERMS = [_ATTENTION] if _ATTENTION in run.cfg.ADAPT.TERMS else []
     cfg.ADAPT.PATTERN.FUSION = "exact"
     stages = {"before": run.weights_before(), "after": read_weights(str(run.folder.final_model))}
     models = {name: build_model(cfg, run.class_names, w).eval() for name, w in stages.items() if w}
@@ -70,25 +65,23 @@ def _examples(run: Run, images: ImageSet) -> dict[str, dict[str, str]]:
     names, examples = {images.path(index): images.name(index) for index in range(len(images))}, {}
     batches = InferenceBatches(cfg, images)
     for record in (record for batch in range(len(batches)) for record in batches[batch]):
-        image = read_image(record["file_name"])
-        scale = _PICTURE_SIDE / max(image.size)
-        image = image.resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        image = at_page_size(read_image(record["file_name"]))
         pictures = {
             name: draw_detections(image, model.detector.detect([record])[0], run.class_names)
             for name, model in models.items()
         }
         if cfg.ADAPT.TERMS:
             pictures["attention"] = _attention(models["after"], record, image)
-        examples[names[record["file_name"]]] = {key: _data_url(p) for key, p in pictures.items()}
+        examples[names[record["file_name"]]] = {key: picture_url(p) for key, p in pictures.items()}
     return examples
 
 
 @torch.no_grad()
 def _attention(model: DomainAdaptiveDetector, record: Record, image: Image.Image) -> Image.Image:
-    step = Step(model.detector, {"target": [record]}, 1.0)
+    step = Step(model.detector, {"target": [record]}, ["target"], 1.0)
     energy = model.terms[_ATTENTION].attention(step, "target")[0].cpu().numpy()
     heat = cv2.applyColorMap(
-        np.uint8(255 * energy / max(energy.max(), 1e-12)), cv2.COLORMAP_INFERNO
+        (255 * energy / max(energy.max(), 1e-12)).astype(np.uint8), cv2.COLORMAP_INFERNO
     )
     # The map also covers the padding, if the detector adds any.
     images = step.outputs["target"].images
@@ -101,6 +94,13 @@ def _attention(model: DomainAdaptiveDetector, record: Record, image: Image.Image
     return Image.blend(image, overlay, 0.65)
 
 
-def _data_url(image: Image.Image) -> str:
-    image.save(encoded := io.BytesIO(), "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+def _translations(run: Run) -> dict[str, dict[str, str]]:
+    if (translator := run.translator()) is None:
+        return {}
+    source, examples = run.data.views["source"], {}
+    for index in source.spread(_IMAGES // 2).tolist():
+        image = read_image(source.path(index))
+        pictures = [image, *translator.translate(image, random_styles(run.cfg.SEED, index, 2))]
+        captions = ["source", "translated", "in another style"]
+        examples[source.name(index)] = dict(zip(captions, map(picture_url, pictures), strict=True))
+    return examples

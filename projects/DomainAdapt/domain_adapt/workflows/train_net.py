@@ -3,18 +3,21 @@
 from functools import partial
 
 from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
 from detectron2.utils import comm
 
 from .. import tables
 from ..config_io import load_config
 from ..engine.launch import launch
-from ..engine.run_data import compare_classes, expand_pair, load_labelled_sets
+from ..engine.run_data import compare_classes, expand_pair, load_labelled_sets, load_run_data
 from ..engine.run_folder import RunFolder
+from ..engine.translating import ImageTranslator
+from ..engine.weights import read_weights
 from ..errors import InputError
 from ..evaluation.inference import Scores, score_detector
 from ..files import write_json
 from .adapt import train
-from .trained import load_trained
+from .trained import detector_config, load_trained
 
 
 def train_net(
@@ -52,23 +55,47 @@ def _train(cfg: CfgNode, resume: bool) -> None:
 
 
 def _score(cfg: CfgNode) -> None:
-    results = score_config(cfg)
+    expand_pair(cfg)
+    weights = read_weights(cfg.MODEL.WEIGHTS)
+    if not (weights.class_names or cfg.MODEL.CLASS_NAMES):
+        cfg.MODEL.CLASS_NAMES = _training_classes(cfg)
+    results = score_translation(cfg) if weights.translator else score_config(cfg)
     if comm.is_main_process():
         write_json(RunFolder(cfg.OUTPUT_DIR).path / "inference" / "scores.json", results)
         for name, by_metric in results.items():
             print(f"{name}\n{tables.side_by_side(by_metric)}")
 
 
+def _training_classes(cfg: CfgNode) -> list[str]:
+    """A stock checkpoint numbers its classes as its training set did."""
+    if not cfg.DATASETS.TRAIN:
+        raise InputError(f"{cfg.MODEL.WEIGHTS} does not name its classes. Set MODEL.CLASS_NAMES.")
+    registered = MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).get("thing_classes")
+    return list(registered or load_labelled_sets(cfg, cfg.DATASETS.TRAIN[:1])[0].class_names)
+
+
 def score_config(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
     """Scores MODEL.WEIGHTS on each of DATASETS.TEST."""
-    expand_pair(cfg)
     if not cfg.DATASETS.TEST:
         raise InputError("--eval-only has nothing to score. Set DATASETS.TEST.")
     tests = [test.require_boxes() for test in load_labelled_sets(cfg, cfg.DATASETS.TEST)]
-    trained = load_trained(cfg, assumed_classes=tests[0].class_names)
+    trained = load_trained(cfg)
     for test in tests:
         compare_classes(test, trained.class_names)
     return {
         test.origin: score_detector(trained.cfg, trained.detector, trained.class_names, test)
         for test in tests
     }
+
+
+def score_translation(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
+    """Scores the translator in MODEL.WEIGHTS, from DATASETS.TRAIN to DATASETS.TARGET."""
+    from ..engine.scoring_translators import score_translator  # its libraries take seconds to load
+
+    views = load_run_data(cfg).views
+    if "target" not in views:
+        raise InputError("A translator is scored against the target's images. Set DATASETS.TARGET.")
+    judge = load_trained(detector_config(cfg.TEST.TRANSLATION.DETECTOR or cfg.MODEL.WEIGHTS))
+    translator = ImageTranslator.load(cfg.MODEL.WEIGHTS, {"MODEL.DEVICE": cfg.MODEL.DEVICE})
+    scores = score_translator(cfg, translator, views["source"], views["target"], judge)
+    return {views["source"].origin: {"translation": scores}}

@@ -1,7 +1,6 @@
 """A finished detector, loaded from the options that the commands share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +8,19 @@ from detectron2.config import CfgNode
 
 from .. import host
 from ..config_io import default_config, merge, merge_file
-from ..engine.building import build_model, read_model_weights, without_terms
+from ..engine.building import Trained, build_model, read_model_weights, without_terms
 from ..engine.weights import read_weights
 from ..errors import InputError
-from ..modeling import Detector
 
 PathLike = str | Path
 
 
-@dataclass
-class Trained:
-    cfg: CfgNode
-    detector: Detector
-    class_names: tuple[str, ...]
+def require_apart(output: PathLike, images: PathLike) -> Path:
+    """The output folder. Pictures that are written among the input would later be read as input."""
+    folder = Path(output).expanduser().absolute()
+    if folder.is_file() or folder.resolve().is_relative_to(Path(images).expanduser().resolve()):
+        raise InputError(f"--output: {folder} is a file, or among the images. Give another folder.")
+    return folder
 
 
 def merge_options(cfg: CfgNode, options: dict[str, Any]) -> None:
@@ -33,21 +32,22 @@ def detector_config(
     weights: PathLike, config_file: PathLike | None = None, classes: Sequence[str] | None = None
 ) -> CfgNode:
     """The config of a checkpoint: the one inside it, unless a file is given."""
-    cfg = default_config()
+    cfg, stored = default_config(), read_weights(str(weights))
+    if classes and stored.class_names and list(classes) != stored.class_names:
+        raise InputError(f"--classes: {weights} names its own classes. Leave it out.")
     if config_file:
         merge_file(cfg, config_file)
-    elif settings := read_weights(str(weights)).settings:
-        merge(cfg, settings, str(weights))
+    elif stored.settings:
+        merge(cfg, stored.settings, str(weights))
     else:
         raise InputError(f"{weights} does not describe its architecture. Add --config-file.")
     merge_options(cfg, {"MODEL.WEIGHTS": weights, "MODEL.CLASS_NAMES": classes})
     return cfg
 
 
-def load_trained(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Trained:
-    """`assumed_classes` serve for a stock checkpoint, when MODEL.CLASS_NAMES is empty too."""
+def load_trained(cfg: CfgNode) -> Trained:
     cfg = without_terms(cfg)
-    weights = read_model_weights(cfg, assumed_classes)
+    weights = read_model_weights(cfg)
     if weights is None or weights.backbone_only:
         raise InputError(f"MODEL.WEIGHTS must name a whole detector, not {cfg.MODEL.WEIGHTS!r}.")
     if not weights.class_names:

@@ -1,8 +1,11 @@
 """COCO's JSON."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ...errors import InputError
 from ...files import read_bytes, read_json
@@ -101,3 +104,35 @@ def _image_roots(file: Path) -> list[Path]:
     if file.parent.name.lower() in ("annotations", "annotation", "labels"):
         bases.append(file.parent.parent)
     return [base / folder for base in bases for folder in folders if (base / folder).is_dir()]
+
+
+def as_coco(
+    names: Sequence[str], sizes: np.ndarray, class_names: Sequence[str], table: np.ndarray
+) -> dict[str, Any]:
+    """A COCO file's content, from a table of boxes or of detections.
+
+    Ids count from 1: pycocotools never matches an annotation with id 0.
+    """
+    near, far, fields = table["xyxy"][:, :2], table["xyxy"][:, 2:], table.dtype.names or ()
+    columns = {
+        "id": np.arange(1, len(table) + 1),
+        "image_id": table["image"] + 1,
+        "category_id": table["label"] + 1,
+        "bbox": np.hstack([near, far - near]).round(3),
+        "area": (far - near).prod(axis=1).round(2),
+        "iscrowd": table["ignore"].astype(int) if "ignore" in fields else np.zeros(len(table), int),
+    }
+    if "score" in fields:
+        columns["score"] = table["score"].round(7)
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return {
+        "info": {},
+        "images": [
+            {"id": key, "file_name": name, "width": width, "height": height}
+            for key, (name, (width, height)) in enumerate(
+                zip(names, sizes.tolist(), strict=True), 1
+            )
+        ],
+        "categories": [{"id": label, "name": name} for label, name in enumerate(class_names, 1)],
+        "annotations": [dict(zip(columns, row, strict=True)) for row in rows],
+    }

@@ -60,7 +60,7 @@ def read_file(file: Path) -> Reading | None:
     """Reads a description, or a list of images with a description near it."""
     if file.suffix.lower() not in DESCRIPTION_SUFFIXES:
         description = _describe_nearest(file.parent)
-        return description and _read_split(file, description)
+        return _read_split(file, description) if description else None
     if description := _describe(file):
         return _read_split(
             require_one(file.parent, description.splits or [file.parent]), description

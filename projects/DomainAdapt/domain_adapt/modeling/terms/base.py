@@ -4,22 +4,24 @@ from detectron2.utils.events import get_event_storage
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
-from ..detectors import Detector, Outputs, Records
+from ..detectors import Detector, Outputs, Records, require_dense
 
 TERM_REGISTRY = Registry("ADAPT_TERM")  # an entry is called as entry(cfg, detector)
 DOMAINS = ("source", "target")
 
 
 class Step:
-    """One training step. The backbone runs once, on all views together."""
+    """One training step. The backbone runs once, on the views in `detected` together."""
 
-    def __init__(self, detector: Detector, records: dict[str, Records], progress: float) -> None:
+    def __init__(
+        self, detector: Detector, records: dict[str, Records], detected: list[str], progress: float
+    ) -> None:
         self.detector = detector
         self.records = records
         self.progress = progress
-        together = detector([record for view in records.values() for record in view])
-        parts = together.split([len(view) for view in records.values()])
-        self.outputs: dict[str, Outputs] = dict(zip(records, parts, strict=True))
+        together = detector([record for view in detected for record in records[view]])
+        parts = together.split([len(records[view]) for view in detected])
+        self.outputs: dict[str, Outputs] = dict(zip(detected, parts, strict=True))
 
     def features(self, view: str, name: str) -> Tensor:
         """(N, C, H, W), in the precision that the network ran in."""
@@ -27,7 +29,7 @@ class Step:
 
     def class_logits(self, view: str, level: str) -> Tensor:
         """(N, H * W, A, K + 1) in fp32, the background last."""
-        return self.detector.class_logits(self.outputs[view], level)
+        return require_dense(self.detector).class_logits(self.outputs[view], level)
 
     def log(self, name: str, value: Tensor) -> None:
         get_event_storage().put_scalar(name, value.item(), smoothing_hint=False)
@@ -37,6 +39,7 @@ class Term(nn.Module):
     """A part of a method. All that it remembers belongs in parameters and buffers."""
 
     views: tuple[str, ...] = DOMAINS
+    needs_features = True  # False for a term that reads only the views' images
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         """Weighted losses, under names that start with `loss_`."""
@@ -44,6 +47,9 @@ class Term(nn.Module):
 
     def before_training(self, detector: Detector) -> None:
         """Called once the detector has the weights that the stage starts from."""
+
+    def before_update(self) -> None:
+        """Called once the step's gradients are complete."""
 
     def after_step(self, detector: Detector) -> None:
         """Called once the optimiser has changed the detector."""

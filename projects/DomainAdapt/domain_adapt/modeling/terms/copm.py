@@ -13,7 +13,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from ...errors import require_choice
-from ..detectors import Detector
+from ..detectors import Detector, require_dense
 from .adversarial import discriminate, domain_errors, image_discriminator
 from .base import DOMAINS, TERM_REGISTRY, Step, Term
 
@@ -91,7 +91,9 @@ class PatternMatching(Term):
     def from_config(cls, cfg: CfgNode, detector: Detector) -> dict[str, Any]:
         options = cfg.ADAPT.PATTERN
         channels = detector.feature_shape(options.IN_FEATURE).channels
-        scores = detector.anchors_per_cell(options.IN_FEATURE) * (detector.num_classes + 1)
+        scores = require_dense(detector).anchors_per_cell(options.IN_FEATURE) * (
+            detector.num_classes + 1
+        )
         fusions: dict[str, Callable[[], nn.Module]] = {
             "exact": ExactFusion,
             "projected": lambda: ProjectedFusion(channels, scores),

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
-from ..detectors import Detector
+from ..detectors import Detector, require_dense
 from ..ranks import sum_over_ranks
 from .base import DOMAINS, TERM_REGISTRY, Step, Term
 
@@ -129,7 +129,9 @@ class RJCA(Term):
     def from_config(cls, cfg: CfgNode, detector: Detector) -> dict[str, Any]:
         options = cfg.ADAPT.RJCA
         for level in options.IN_FEATURES:
-            detector.anchors_per_cell(level)  # refuses a map with no head before training starts
+            require_dense(detector).anchors_per_cell(
+                level
+            )  # refuses a map with no head before training starts
         aligned = options.IN_FEATURES if options.JOINT else options.IN_FEATURES[:1]
         return {
             "levels": options.IN_FEATURES,

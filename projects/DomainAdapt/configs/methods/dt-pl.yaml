@@ -1,0 +1,26 @@
+# DT+PL (Inoue et al., 2018): after training on translations, learn that detector's own confident
+# detections in the target. A teacher with momentum 1 never changes.
+_BASE_: drit.yaml
+INPUT: {MASK_SHARE: 0.0}
+ADAPT:
+  TEACHER: {MOMENTUM: 1.0}
+  STAGES:
+    - NAME: burn-in
+      SHARE: 0.08
+      OPTS: [SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+    - NAME: translator
+      SHARE: 0.8
+      OPTS: [
+        MODEL.META_ARCHITECTURE, DUNIT,
+        INPUT.FRAMING, jitter, INPUT.TRAIN_SIZE, [96, 96], INPUT.SCALE_JITTER, [1.0, 1.1],
+        INPUT.COLOR_JITTER, 0,
+        SOLVER.OPTIMIZER, Adam, SOLVER.BASE_LR, 0.0005, SOLVER.MOMENTUM, 0.5,
+        SOLVER.WEIGHT_DECAY, 0.0001, SOLVER.IMS_PER_BATCH, 2, SOLVER.DISCRIMINATOR.BASE_LR, 0,
+        SOLVER.LR_SCHEDULER_NAME, WarmupHalfLinearLR, SOLVER.CLIP_GRADIENTS.ENABLED, false,
+      ]
+    - NAME: adapt
+      SHARE: 0.06
+      OPTS: [ADAPT.TRANSLATED_SOURCE, true]
+    - NAME: pseudo-labels
+      SHARE: 0.06
+      OPTS: [ADAPT.TRANSLATED_SOURCE, true, ADAPT.TERMS, [MeanTeacher], ADAPT.START, 0]

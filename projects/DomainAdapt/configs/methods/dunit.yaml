@@ -1,0 +1,24 @@
+# DUNIT (Bhattacharjee et al., 2020), small enough for two cores: train a translator with the
+# detector, redraw the source in the target's look, and train the detector on that.
+_BASE_: ../Base-RetinaNet-R18.yaml
+MODEL:
+  DUNIT: {WIDTH: 16, BLOCKS: 1, MAX_INSTANCES: 4, CROP_SIZE: 32}
+ADAPT:
+  TERMS: []
+  STAGES:
+    - NAME: burn-in
+      SHARE: 0.08
+      OPTS: [SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+    - NAME: translator
+      SHARE: 0.8
+      OPTS: [
+        MODEL.META_ARCHITECTURE, DUNIT,
+        INPUT.FRAMING, jitter, INPUT.TRAIN_SIZE, [96, 96], INPUT.SCALE_JITTER, [1.0, 1.1],
+        INPUT.COLOR_JITTER, 0,
+        SOLVER.OPTIMIZER, Adam, SOLVER.BASE_LR, 0.0005, SOLVER.MOMENTUM, 0.5,
+        SOLVER.WEIGHT_DECAY, 0.0001, SOLVER.IMS_PER_BATCH, 2, SOLVER.DISCRIMINATOR.BASE_LR, 0,
+        SOLVER.LR_SCHEDULER_NAME, WarmupHalfLinearLR, SOLVER.CLIP_GRADIENTS.ENABLED, false,
+      ]
+    - NAME: adapt
+      SHARE: 0.12
+      OPTS: [ADAPT.TRANSLATED_SOURCE, true]

@@ -1,0 +1,145 @@
+"""The one seam between detectors and adaptation methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import islice
+from typing import Any, ClassVar
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import detector_postprocess
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+
+from ... import host
+from ...errors import require_choice
+from ..boxes import on_ignore_regions
+from ..winograd import WinogradMode
+
+Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
+
+
+@dataclass
+class Outputs:
+    """One pass of a detector over a batch. Class maps are computed when first asked for."""
+
+    images: ImageList
+    features: dict[str, Tensor]
+    class_maps: dict[str, Tensor] = field(default_factory=dict)
+
+    def split(self, counts: list[int]) -> list["Outputs"]:
+        sizes = iter(self.images.image_sizes)
+        parts = {name: maps.split(counts) for name, maps in self.features.items()}
+        return [
+            Outputs(
+                ImageList(pixels, list(islice(sizes, len(pixels)))),
+                {name: maps[index] for name, maps in parts.items()},
+            )
+            for index, pixels in enumerate(self.images.tensor.split(counts))
+        ]
+
+
+class Detector(nn.Module, ABC):
+    """What a method may ask of a detector: features, losses and detections.
+
+    `model` is the ordinary Detectron2 module, and all that a finished checkpoint holds.
+    """
+
+    architecture: ClassVar[Callable[[CfgNode], Any]]
+    num_classes_key: ClassVar[str]
+    # By prefix, the weights whose rows go by class: the rows a class, and whether the background's
+    # rows follow. That pattern repeats for each anchor.
+    class_rows: ClassVar[dict[str, tuple[int, bool]]]
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__()
+        self.model = type(self).architecture(cfg).to(memory_format=torch.channels_last)
+        self.precision = host.choose_precision(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE))
+        self.num_classes: int = reduce(getattr, self.num_classes_key.split("."), cfg)
+
+    def fast_math(self) -> AbstractContextManager[Any]:
+        """The context to run networks in. Scores and losses belong outside it, in fp32."""
+        device = self.model.device.type
+        if self.precision != torch.float32:
+            return torch.autocast(device, self.precision)
+        return WinogradMode() if device == "cpu" else nullcontext()
+
+    def _trunk(self) -> Any:
+        return getattr(self.model.backbone, "bottom_up", self.model.backbone)
+
+    def trunk_parameters(self) -> Iterator[nn.Parameter]:
+        return self._trunk().parameters()
+
+    def feature_shape(self, name: str) -> ShapeSpec:
+        shapes = self._trunk().output_shape() | self.model.backbone.output_shape()
+        require_choice("An IN_FEATURE under ADAPT", name, shapes)
+        return shapes[name]
+
+    def forward(self, records: Records) -> Outputs:
+        return self._run_backbone(self.model.preprocess_image(records))
+
+    def forward_pixels(self, pixels: Tensor) -> Outputs:
+        """The same for (N, 3, H, W) pixels that need a gradient, which ImageList would lose."""
+        singles = [self.model.preprocess_image([{"image": image}]) for image in pixels]
+        sizes = [single.image_sizes[0] for single in singles]
+        return self._run_backbone(
+            ImageList(torch.cat([single.tensor for single in singles]), sizes)
+        )
+
+    def _run_backbone(self, images: ImageList) -> Outputs:
+        features: dict[str, Tensor] = {}
+        # An FPN returns only its own maps, and terms also read the trunk's.
+        keep_trunk_maps = self._trunk().register_forward_hook(
+            lambda *call: features.update(call[2])
+        )
+        with keep_trunk_maps, self.fast_math():
+            pixels = images.tensor.contiguous(memory_format=torch.channels_last)
+            features.update(self.model.backbone(pixels))
+        return Outputs(images, features)
+
+    def losses(
+        self, outputs: Outputs, records: Records, *, pseudo: bool = False
+    ) -> dict[str, Tensor]:
+        """The detection losses against each record's `instances`, sparing its `ignore_regions`.
+
+        With `pseudo`, the labels are a model's guesses, and leave no trace in running statistics.
+        """
+        device = self.model.device
+        instances = [record["instances"].to(device) for record in records]
+        regions = [record.get("ignore_regions", torch.empty(0, 4)).to(device) for record in records]
+        return self._losses(outputs, instances, regions, pseudo)
+
+    @torch.no_grad()
+    def detect(self, records: Records) -> list[Instances]:
+        """Detections, scaled to each record's `height` and `width` where it has them."""
+        found = self._detections(self(records))
+        return [
+            detector_postprocess(
+                instances,
+                record.get("height", instances.image_size[0]),
+                record.get("width", instances.image_size[1]),
+            )
+            for instances, record in zip(found, records, strict=True)
+        ]
+
+    @abstractmethod
+    def _detections(self, outputs: Outputs) -> list[Instances]: ...
+
+    @abstractmethod
+    def _losses(
+        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
+    ) -> dict[str, Tensor]: ...
+
+
+def spare_regions(
+    labels: list[Tensor], background: int, anchors: list[Boxes], regions: list[Tensor]
+) -> list[Tensor]:
+    """Gives the background anchors on each image's ignore regions Detectron2's ignore label."""
+    if not any(map(len, regions)):
+        return labels
+    stacked, ignored = torch.stack(labels), on_ignore_regions(regions, Boxes.cat(anchors).tensor)
+    return list(stacked.masked_fill(ignored & (stacked == background), -1))

@@ -1,0 +1,153 @@
+"""One-stage detectors, which also give scores and boxes for every anchor."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode
+from detectron2.layers import CycleBatchNormList
+from detectron2.modeling import RetinaNet
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from ...errors import InputError, require_choice
+from ..matching import TopAnchorsMatcher
+from ..ranks import mean_over_ranks
+from ..ssd import SSD, per_anchor
+from ..ssd_loss import ANCHORS_PER_CELL, IMAGE_SIZE
+from .base import Detector, Outputs, spare_regions
+
+
+class DenseDetector(Detector):
+    @property
+    def levels(self) -> list[str]:
+        return list(self.model.head_in_features)
+
+    def class_logits(self, outputs: Outputs, level: str) -> Tensor:
+        """(N, H * W, A, K + 1) in fp32: softmax logits for each anchor, the background last."""
+        if level not in outputs.class_maps:
+            with self.fast_math():
+                outputs.class_maps[level] = self._classify(level, outputs.features[level])
+        logits = outputs.class_maps[level].flatten(2).mT.float()
+        return self._with_background(logits.unflatten(2, (self.anchors_per_cell(level), -1)))
+
+    def predict(self, outputs: Outputs) -> tuple[list[Tensor], list[list[Tensor]]]:
+        """The head's inputs, and its class and box maps in fp32, one a level."""
+        features = [outputs.features[level] for level in self.levels]
+        with self.fast_math():
+            predictions = self.model.head(features)
+        outputs.class_maps.update(zip(self.levels, predictions[0], strict=True))
+        return features, [[level.float() for level in maps] for maps in predictions]
+
+    def _detections(self, outputs: Outputs) -> list[Instances]:
+        return self.model.forward_inference(outputs.images, *self.predict(outputs))
+
+    @abstractmethod
+    def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """Each anchor's box in shares of the image (N, R, 4), and its best score (N, R)."""
+
+    def anchors_per_cell(self, level: str) -> int:
+        require_choice("An IN_FEATURE that needs class scores", level, self.levels)
+        return self._anchors_per_cell()[self.levels.index(level)]
+
+    @abstractmethod
+    def _anchors_per_cell(self) -> list[int]: ...
+
+    @abstractmethod
+    def _classify(self, level: str, features: Tensor) -> Tensor:
+        """One level's class map alone, which is all that terms need of the target."""
+
+    def _with_background(self, logits: Tensor) -> Tensor:
+        return logits
+
+
+def require_dense(detector: Detector) -> DenseDetector:
+    if not isinstance(detector, DenseDetector):
+        raise InputError(
+            "I³Net needs a one-stage detector, SSD or RetinaNet. Choose another --method."
+        )
+    return detector
+
+
+class SSDDetector(DenseDetector):
+    architecture = SSD
+    num_classes_key = "MODEL.SSD.NUM_CLASSES"
+    class_rows: ClassVar = {"head.cls_score": (1, True)}
+
+    def _anchors_per_cell(self) -> list[int]:
+        return list(ANCHORS_PER_CELL)
+
+    def _classify(self, level: str, features: Tensor) -> Tensor:
+        index, head = self.levels.index(level), self.model.head
+        return head.cls_score[index](head.level_input(index, features))
+
+    def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        boxes, scores = self.model.decode(self.predict(outputs)[1])
+        return boxes / IMAGE_SIZE, scores.amax(dim=2)
+
+    def _losses(
+        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
+    ) -> dict[str, Tensor]:
+        features, predictions = self.predict(outputs)
+        return self.model.forward_training(
+            outputs.images, features, predictions, instances, regions
+        )
+
+
+class RetinaNetDetector(DenseDetector):
+    architecture = RetinaNet
+    num_classes_key = "MODEL.RETINANET.NUM_CLASSES"
+    class_rows: ClassVar = {"head.cls_score": (1, False)}
+    loss_normalizer: Tensor
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
+        if any(isinstance(module, CycleBatchNormList) for module in self.model.head.modules()):
+            raise InputError('MODEL.RETINANET.NORM: batch norm is not supported. Set it to "".')
+        if cfg.MODEL.RETINANET.ANCHORS_PER_BOX > 0:
+            self.model.anchor_matcher = TopAnchorsMatcher(cfg.MODEL.RETINANET.ANCHORS_PER_BOX)
+        score = cfg.ADAPT.BACKGROUND_SCORE
+        self.background_logit = math.log(score / (1 - score))
+        # Detectron2 keeps this running count of positives in a plain attribute, which is not saved.
+        self.register_buffer("loss_normalizer", torch.tensor(100.0))
+
+    def _anchors_per_cell(self) -> list[int]:
+        return list(self.model.anchor_generator.num_anchors)
+
+    def _classify(self, level: str, features: Tensor) -> Tensor:
+        return self.model.head.cls_score(self.model.head.cls_subnet(features))
+
+    def _with_background(self, logits: Tensor) -> Tensor:
+        return F.pad(logits, (0, 1), value=self.background_logit)
+
+    def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        features, (class_maps, box_maps) = self.predict(outputs)
+        deltas = per_anchor(box_maps, 4)
+        anchors = Boxes.cat(self.model.anchor_generator(features)).tensor.expand_as(deltas)
+        boxes = self.model.box2box_transform.apply_deltas(
+            deltas.flatten(0, 1), anchors.flatten(0, 1)
+        )
+        sides = deltas.new_tensor([[[w, h, w, h]] for h, w in outputs.images.image_sizes])
+        scores = per_anchor(class_maps, self.num_classes).amax(dim=2).sigmoid()
+        return boxes.view_as(deltas) / sides, scores
+
+    def _losses(
+        self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
+    ) -> dict[str, Tensor]:
+        model = self.model
+        features, predictions = self.predict(outputs)
+        logits, deltas = model._transpose_dense_predictions(predictions, [self.num_classes, 4])
+        anchors = model.anchor_generator(features)
+        labels, boxes = model.label_anchors(anchors, instances)
+        labels = spare_regions(labels, self.num_classes, anchors, regions)
+
+        model.loss_normalizer = self.loss_normalizer.item()
+        # The focal loss is TorchScript, whose rounding changes once a process has optimised it.
+        with torch.jit.optimized_execution(False):
+            losses = model.losses(anchors, logits, labels, deltas, boxes)
+        if not pseudo:
+            updated = self.loss_normalizer.new_tensor(model.loss_normalizer)
+            self.loss_normalizer = mean_over_ranks(updated)
+        return losses

@@ -1,0 +1,166 @@
+import math
+from itertools import product
+from statistics import mean
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.distributions import Normal, kl_divergence
+
+from domain_adapt.methods import CONFIGS
+from domain_adapt.modeling.dunit import losses
+from domain_adapt.modeling.dunit.instances import choose_instances, crop, paste
+from domain_adapt.modeling.dunit.networks import _InstanceNorm
+from helpers import record, tiny_model
+
+pytestmark = pytest.mark.usefixtures("storage")
+AS_DUNIT = ["MODEL.META_ARCHITECTURE", "DUNIT"]
+
+
+def batch(boxes=((10, 10, 60, 60), (40, 20, 64, 64))):
+    source = [record(boxes, [0] * len(boxes), size=(64, 64)), record(size=(64, 64))]
+    return {"source": source, "target": [record(size=(64, 64)) for _ in source]}
+
+
+def test_paste_inverts_crop():
+    maps = torch.rand(2, 3, 20, 24)
+    whole_cells = torch.tensor([[0.0, 4, 2, 12, 10], [1, 16, 12, 24, 20]])
+    pasted = paste(torch.zeros_like(maps), crop(maps, whole_cells, 8), whole_cells, stride=1)
+    torch.testing.assert_close(pasted[0, :, 2:10, 4:12], maps[0, :, 2:10, 4:12])
+    torch.testing.assert_close(pasted[1, :, 12:, 16:], maps[1, :, 12:, 16:])
+
+
+def test_paste_inverts_crop_at_any_position_and_stride():
+    y, x = torch.meshgrid(torch.arange(80.0), torch.arange(96.0), indexing="ij")
+    image, instances = torch.stack([x, y])[None], torch.tensor([[0, 10.3, 21.7, 71.2, 60.1]])
+    maps = F.avg_pool2d(image, 4)
+    pasted = paste(torch.zeros_like(maps), crop(image, instances, 32), instances, stride=4)
+    torch.testing.assert_close(pasted[..., 6:15, 3:17], maps[..., 6:15, 3:17])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_cell_belongs_to_the_smallest_box_on_it_or_stays_as_it_was(seed):
+    torch.manual_seed(seed)
+    corners = 60 * torch.rand(3, 5, 2) - 12  # some cross the border
+    boxes = list(torch.cat([corners, corners + 30 * torch.rand(3, 5, 2)], dim=2))
+    boxes[1] = boxes[1][:0]
+    instances = choose_instances(boxes, most=4, least_side=4)
+    assert all((instances[:, 0] == index).sum() <= 4 for index in range(3))
+    maps, patches = (
+        torch.rand(3, 1, 10, 12),
+        torch.arange(1.0, 1 + len(instances))[:, None, None, None],
+    )
+    pasted = paste(maps, patches.expand(-1, 1, 3, 3), instances, stride=4)
+    for n, y, x in product(range(3), range(10), range(12)):
+        over = [
+            ((x2 - x1) * (y2 - y1), index + 1)
+            for index, (image, x1, y1, x2, y2) in enumerate(instances.tolist())
+            if image == n and x1 <= 4 * x + 2 < x2 and y1 <= 4 * y + 2 < y2
+        ]
+        if over:
+            assert pasted[n, 0, y, x].item() == pytest.approx(min(over)[1], abs=1e-4)
+        else:
+            assert pasted[n, 0, y, x] == maps[n, 0, y, x]
+
+
+def test_eq_1_instance_consistency():
+    real, translated = ((torch.rand(2, 9, 4).double(), torch.rand(2, 9)) for _ in range(2))
+    distances = []
+    for n, i in product(range(2), range(9)):
+        if real[1][n, i] > 0.5 and translated[1][n, i] > 0.5:
+            (x1, y1, x2, y2), (u1, v1, u2, v2) = (
+                real[0][n, i].tolist(),
+                translated[0][n, i].tolist(),
+            )
+            distances.append((abs(x1 - u1) + abs(y1 - v1)) + (abs(x2 - u2) + abs(y2 - v2)))
+    assert losses.instance_consistency_loss(real, translated).item() == pytest.approx(
+        mean(distances)
+    )
+    assert losses.instance_consistency_loss(real, (translated[0], torch.zeros(2, 9))) == 0
+
+
+def test_drits_losses():
+    logits = [torch.randn(2, 3).double(), torch.randn(1).double()]
+    for label in 0, 0.5, 1:
+        scores = [scale.sigmoid().flatten().tolist() for scale in logits]
+        expected = sum(
+            mean(-label * math.log(p) - (1 - label) * math.log(1 - p) for p in s) for s in scores
+        )
+        assert losses.gan_loss(logits, label).item() == pytest.approx(expected)
+
+    centre, log_variance = torch.randn(2, 3, 8).double()
+    expected = kl_divergence(Normal(centre, (log_variance / 2).exp()), Normal(0, 1)).sum() / 3
+    torch.testing.assert_close(losses.style_kl(centre, log_variance), expected)
+
+    images, styles = (
+        (torch.zeros(4), torch.full((4,), 0.5)),
+        (torch.zeros(2), torch.full((2,), 2.0)),
+    )
+    assert losses.mode_seeking_loss(images, styles).item() == pytest.approx(4, rel=1e-3)
+
+
+def test_instance_norm_is_pytorchs():
+    maps = torch.randn(2, 3, 5, 4)
+    torch.testing.assert_close(_InstanceNorm()(maps), F.instance_norm(maps))
+
+
+@pytest.mark.parametrize(
+    ("name", "reached", "spared"),
+    [
+        ("gan", ["decoders", "instance_encoder", "style_encoders"], ["discriminator"]),
+        ("content_gan", ["content_encoders"], ["discriminator", "decoders"]),
+        (
+            "discriminators",
+            ["discriminator.content", "discriminator.target_random"],
+            ["translator"],
+        ),
+        (
+            "cross_cycle",
+            ["instance_encoder", "instance_stylers.source", "instance_stylers.target"],
+            [],
+        ),
+        ("reconstruction", ["instance_encoder", "decoders"], ["instance_stylers.target"]),
+        ("latent_regression", ["decoders"], ["style_encoders"]),
+        ("mode_seeking", ["decoders"], ["style_encoders"]),
+        ("detection", ["decoders.target", "detector"], ["decoders.source"]),
+        ("instance_consistency", ["decoders.target", "instance_encoder"], ["decoders.source"]),
+    ],
+)
+def test_each_loss_trains_its_own_networks(name, reached, spared):
+    opts = [*AS_DUNIT, "ADAPT.TRANSLATION.MODE_SEEKING", 1]
+    model = tiny_model("methods/dunit.yaml", *opts)
+    model.detector.model.head.cls_score.bias.data.fill_(3)  # so that anchors count as positive
+    model(batch())[f"loss_{name}"].backward()
+    trained = [key for key, p in model.named_parameters() if p.grad is not None and p.grad.any()]
+    assert [part for part in reached + spared if any(part in key for key in trained)] == reached
+
+
+@pytest.mark.parametrize("config", ["Base-RetinaNet-R18.yaml", "Base-FasterRCNN-R18.yaml"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_no_boxes_give_finite_losses_and_gradients(config, precision):
+    model = tiny_model(config, *AS_DUNIT, "MODEL.PRECISION", precision)
+    found = model(batch(boxes=()))
+    sum(found.values()).backward()
+    assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in found.values())
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+    assert ("loss_instance_consistency" in found) == ("Retina" in config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "config", sorted((CONFIGS / "dunit").iterdir()), ids=lambda file: file.stem
+)
+def test_the_papers_configs_take_a_step(config):
+    unit_pixels = ["MODEL.PIXEL_STD", [57.0] * 3]  # an untrained ResNet-50 overflows on raw ones
+    model = tiny_model(
+        str(config),
+        *AS_DUNIT,
+        *unit_pixels,
+        "MODEL.RESNETS.NORM",
+        "GN",
+        "MODEL.FPN.OUT_CHANNELS",
+        64,
+    )
+    total = sum(model(batch()).values())
+    total.backward()
+    assert total.isfinite()
