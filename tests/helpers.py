@@ -25,6 +25,10 @@ TINY = [
     *("MODEL.DUNIT.WIDTH", "2", "MODEL.DUNIT.BLOCKS", "1", "MODEL.DUNIT.CROP_SIZE", "16"),
     *("ADAPT.PIXEL.WIDTH", "8", "ADAPT.IMAGE.WIDTH", "8", "ADAPT.BACKGROUND_SCORE", "0.0101"),
 ]
+STOCK_BACKBONE = [
+    *("MODEL.BACKBONE.NAME", "build_retinanet_resnet_fpn_backbone", "MODEL.RESNETS.DEPTH", 18),
+    *("MODEL.RESNETS.RES2_OUT_CHANNELS", 64, "MODEL.RESNETS.OUT_FEATURES", "[res3, res4, res5]"),
+]
 
 
 def tiny_model(config, *opts, classes="abc"):

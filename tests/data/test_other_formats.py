@@ -1,7 +1,7 @@
 import pytest
 
 from domain_adapt import InputError
-from domain_adapt.data.catalog import load_labelled
+from domain_adapt.data.catalog import inspect, load_labelled
 from domain_adapt.data.image_set import ANY_CLASS
 from helpers import named_boxes, save_image, write
 from trees import init_record, kitti_line, save_cityscapes
@@ -118,3 +118,19 @@ def test_init(tmp_path):
         assert named_boxes(load_labelled(path)) == [("car", 4, 6, 14, 18)]
     with pytest.raises(InputError, match="record 0 is not"):
         load_labelled(write(file, file.read_text() + "3 1 1 5 5\n"))
+
+
+def test_yolo_with_its_description_elsewhere(tmp_path):
+    save_image(tmp_path / "set/images/a.jpg")
+    write(tmp_path / "set/labels/a.txt", YOLO_DOG)
+    for paths in f"train: {tmp_path}/set/images", f"path: {tmp_path}/set\ntrain: images":
+        save_image(tmp_path / "configs/images/decoy.jpg")
+        file = write(tmp_path / "configs/pets.yaml", f"{paths}\nnames: [cat, dog]")
+        assert named_boxes(load_labelled(file)) == DOG
+
+
+def test_captions_are_not_labels(tmp_path):
+    save_image(tmp_path / "set/a.jpg")
+    write(tmp_path / "set/a.txt", "2 dogs on a sunny lawn")
+    write(tmp_path / "other.yaml", "names: [")
+    assert inspect(tmp_path / "set").format == "images"

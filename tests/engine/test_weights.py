@@ -8,7 +8,7 @@ import torch
 
 from domain_adapt import InputError, predict
 from domain_adapt.engine.weights import Weights, load_weights, read_weights
-from helpers import ROOT, tiny_model
+from helpers import ROOT, STOCK_BACKBONE, tiny_model
 
 SMALL = "Base-RetinaNet-R18.yaml"
 
@@ -68,19 +68,7 @@ def test_a_model_zoo_pickle_loads(detector, protocol, tmp_path):
 
 
 def test_an_imagenet_pickle_fills_the_trunk_or_is_refused(tmp_path):
-    stock = [
-        "MODEL.BACKBONE.NAME",
-        "build_retinanet_resnet_fpn_backbone",
-        "MODEL.RESNETS.DEPTH",
-        18,
-    ]
-    stock += [
-        "MODEL.RESNETS.RES2_OUT_CHANNELS",
-        64,
-        "MODEL.RESNETS.OUT_FEATURES",
-        ["res3", "res4", "res5"],
-    ]
-    detector = tiny_model(SMALL, *stock).detector
+    detector = tiny_model(SMALL, *STOCK_BACKBONE).detector
     trunk = detector.model.backbone.bottom_up
     arrays = {
         key: np.full(value.shape, 0.5, np.float32) for key, value in trunk.state_dict().items()

@@ -19,7 +19,7 @@ from domain_adapt.config_io import load_config
 from domain_adapt.data.images import read_image
 from domain_adapt.engine.building import build_model
 from domain_adapt.engine.weights import save_detector
-from helpers import coco_content, save_image, write
+from helpers import STOCK_BACKBONE, coco_content, save_image, write
 
 
 def test_check_lists_every_problem_at_once(tmp_path, capsys):
@@ -149,19 +149,7 @@ def test_the_report_needs_no_test_set(adapt, tmp_path):
 
 
 def test_a_stock_detector_needs_nothing_of_this_package(adapt, tmp_path):
-    stock = [
-        "MODEL.BACKBONE.NAME",
-        "build_retinanet_resnet_fpn_backbone",
-        "MODEL.RESNETS.DEPTH",
-        18,
-    ]
-    stock += [
-        "MODEL.RESNETS.RES2_OUT_CHANNELS",
-        64,
-        "MODEL.RESNETS.OUT_FEATURES",
-        ["res3", "res4", "res5"],
-    ]
-    adapt(tmp_path, *stock, steps=1)
+    adapt(tmp_path, *STOCK_BACKBONE, steps=1)
     cfg = get_cfg()
     cfg.merge_from_file(str(tmp_path / "detector.yaml"))
     loaded = DefaultPredictor(cfg).model.state_dict()

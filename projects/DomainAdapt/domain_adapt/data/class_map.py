@@ -1,5 +1,6 @@
 """The user's file that renames, merges, drops or ignores classes."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ..errors import InputError, suggestion
 from ..files import read_yaml
 from .image_set import ANY_CLASS, DROPPED, ImageSet, fold, match_classes
 
+logger = logging.getLogger(__name__)
 _ACTIONS = {"ignore": ANY_CLASS, "drop": DROPPED, "null": DROPPED, "~": DROPPED, "": DROPPED}
 
 
@@ -21,9 +23,12 @@ def apply_class_map(file: str, sets: Sequence[ImageSet]) -> list[ImageSet]:
     for old, new in mapping.items():
         if not isinstance(new, str):
             raise InputError(f"{file}: {old} needs one value: a new name, drop or ignore.")
-    if not any(fold(old) in map(fold, known) for old in mapping):
+    unused = [old for old in mapping if old != "*" and fold(old) not in map(fold, known)]
+    if len(unused) == len(mapping):
         hint = suggestion(next(iter(mapping), ""), known)
         raise InputError(f"{file}: none of its classes is in the data.{hint}")
+    for old in unused:
+        logger.warning("%s: the data has no class %s.%s", file, old, suggestion(old, known))
     return [map_classes(mapping, images) for images in sets]
 
 

@@ -15,7 +15,7 @@ CLASSES = {"1": "car", "2": "speed-limit sign", "3": "person"}
 
 def holds_records(file: Path) -> bool:
     with file.open("rb") as start:
-        return bool(re.match(rb"(\xef\xbb\xbf)?\s*#\s*\d+\s*\n", start.read(64)))
+        return bool(re.match(rb"(\xef\xbb\xbf)?\s*#\s*\d+\s*[\r\n]", start.read(64)))
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,22 +37,19 @@ class _Description:
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:
-    description = _describe_nearest(folder)
-    if description and description.file.parent == folder and description.splits:
+    description = _describe_nearest(folder, levels_up=0)
+    if description and description.splits:
         return _read_split(require_one(folder, description.splits), description)
     if not photographs(files):  # labels/train was given for images/train
         for twin in filter(Path.is_dir, twin_folders(folder, {"labels"}, ["images"])):
             folder, files = twin, list_files(twin)
     images = photographs(files)
-    label_files = _label_files(images)
-    if not any(label_files):
+    label_files = list(filter(None, _label_files(images)))
+    if not any(map(_holds_boxes, label_files)):  # captions are text files too
         return None
+    description = description or _describe_nearest(label_files[0].parent)
     if description is None:
-        first = next(filter(None, label_files))
-        if (description := _describe_nearest(first.parent)) is None:
-            if not _holds_boxes(first):
-                return None
-            raise InputError(f"{folder} has YOLO labels but no class names. Add a data.yaml.")
+        raise InputError(f"{folder} has YOLO labels but no class names. Add a data.yaml.")
     require_one_split(folder, images)
     return _read([RawImage(str(i), i.relative_to(folder).as_posix()) for i in images], description)
 
@@ -68,8 +66,8 @@ def read_file(file: Path) -> Reading | None:
     return None
 
 
-def _describe_nearest(folder: Path) -> _Description | None:
-    for place in [folder, *folder.parents[:2]]:
+def _describe_nearest(folder: Path, levels_up: int = 2) -> _Description | None:
+    for place in [folder, *folder.parents[:levels_up]]:
         files = [place / name for name in sorted(os.listdir(place)) if name[0] != "."]
         for ending in (*DESCRIPTION_SUFFIXES, "classes.txt"):
             candidates = [file for file in files if file.name.lower().endswith(ending)]
@@ -99,7 +97,7 @@ def _describe(file: Path) -> _Description | None:
         return None
     stated = [content.get(key) or [] for key in ("train", "val", "valid", "test")]
     paths = [path for entry in stated for path in ([entry] if isinstance(entry, str) else entry)]
-    found = (_locate(f"{content.get('path') or '.'}/{path}", file.parent) for path in paths)
+    found = (_locate(os.path.join(content.get("path", ""), path), file.parent) for path in paths)
     by_label = dict(sorted((int(label), str(name).strip()) for label, name in names.items()))
     return _Description(
         file, by_label, list(dict.fromkeys(filter(None, found))), "kpt_shape" in content
@@ -108,6 +106,8 @@ def _describe(file: Path) -> _Description | None:
 
 def _locate(stated: str, folder: Path) -> Path | None:
     """These paths are often another machine's, so leading parts are dropped until one is found."""
+    if os.path.isabs(stated) and os.path.exists(stated):
+        return Path(stated)
     parts = stated.replace("\\", "/").split("/")
     inside = [part for part in parts if part not in ("", ".", "..")]
     candidates = [folder.joinpath(*inside[start:]) for start in range(len(inside))]
@@ -138,8 +138,7 @@ def _label_files(images: list[Path]) -> list[Path | None]:
 
 
 def _holds_boxes(file: Path) -> bool:
-    rows = [line.split() for line in read_bytes(file).splitlines()]
-    return all(len(row) >= 5 and row[0].isdigit() for row in rows if row)
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*\d[\d.]*(\s+[-\d.,e]+){4}", read_bytes(file)))
 
 
 def _read(images: list[RawImage], description: _Description) -> Reading:
