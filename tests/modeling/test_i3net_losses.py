@@ -196,14 +196,16 @@ def test_a_bad_batch_leaves_the_prototypes_alone():
 
 
 @seeds
-def test_eq_13_prediction_consistency(seed):
+@pytest.mark.parametrize("form", ["mean", "best"])
+def test_eq_13_prediction_consistency(seed, form):
     torch.manual_seed(seed)
     levels = [3 * randn(2, 8, 2, 4), 3 * randn(2, 2, 3, 4)]
 
     def predictions(logits):
         pixels = {}
         for anchors in logits.flatten(0, 1).tolist():
-            scores = column_means([softmax([x / 2 for x in row]) for row in anchors])
+            rows = anchors if form == "mean" else [max(anchors, key=max)]
+            scores = column_means([softmax([x / 2 for x in row]) for row in rows])
             pixels.setdefault(argmax(scores), []).append(scores)
         return {k: column_means(rows) for k, rows in pixels.items() if k != 3}
 
@@ -214,7 +216,7 @@ def test_eq_13_prediction_consistency(seed):
     expected = mean(
         (kl(first[k], second[k]) + kl(second[k], first[k])) / 2 for k in first.keys() & second
     )
-    loss = rjca.prediction_consistency_loss(*(rjca.mean_predictions(x, 2) for x in levels))
+    loss = rjca.prediction_consistency_loss(*(rjca.mean_predictions(x, 2, form) for x in levels))
     assert loss.item() == pytest.approx(expected)
 
 

@@ -106,7 +106,9 @@ def test_eq_14_weighs_the_terms_as_released():
         lambda d: terms.DCBR.adversary.discriminator(step.features(d, "res4")).sigmoid()
     )
     pixels = both(lambda d: terms.PixelAdversarial.discriminator(step.features(d, "res3")))
-    predictions = [rjca.mean_predictions(step.class_logits("target", x), 2) for x in ("p3", "p4")]
+    predictions = [
+        rjca.mean_predictions(step.class_logits("target", x), 2, "best") for x in ("p3", "p4")
+    ]
     expected = {
         "loss_multi_label": F.binary_cross_entropy(
             logits[0].sigmoid(), torch.tensor([[1.0, 0, 1]] * 2)

@@ -15,6 +15,8 @@ MODEL:
       - [128, 161.27, 203.187]
       - [256, 322.54, 406.375]
       - [512, 645.08, 812.749]
+ADAPT:
+  RJCA: {ANCHORS: best}
 SOLVER:
   IMS_PER_BATCH: 16
   BASE_LR: 0.01

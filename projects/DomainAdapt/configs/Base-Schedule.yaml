@@ -9,6 +9,7 @@ ADAPT:
     - NAME: adapt
       SHARE: 0.6
   START: 0.0  # burn-in has already made the predictions worth trusting
+  RJCA: {ANCHORS: best}
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 4  # of each domain

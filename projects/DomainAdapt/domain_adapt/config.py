@@ -139,3 +139,4 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.RJCA.RHO = 0.7
     adapt.RJCA.GAMMA = 0.1
     adapt.RJCA.TEMPERATURE = 2.0
+    adapt.RJCA.ANCHORS = "mean"  # or best: which of a pixel's anchors give its prediction

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
+from ...errors import require_choice
 from ..detectors import Detector, require_dense
 from ..ranks import sum_over_ranks
 from .base import DOMAINS, TERM_REGISTRY, Step, Term
@@ -35,8 +36,14 @@ def batch_prototypes(features: Tensor, logits: Tensor) -> ClassMeans:
     return class_means(features.permute(0, 2, 3, 1).flatten(0, 2), classes, logits.shape[3] - 1)
 
 
-def mean_predictions(logits: Tensor, temperature: float) -> ClassMeans:
-    """(K, K + 1): the mean softened prediction of each class's pixels, anchors averaged."""
+def mean_predictions(logits: Tensor, temperature: float, anchors: str = "mean") -> ClassMeans:
+    """(K, K + 1): the mean softened prediction of each class's pixels.
+
+    A pixel's prediction is the `mean` of its anchors', or that of its `best` anchor. An object
+    that few anchors match is background in the mean, which leaves this term idle.
+    """
+    if anchors == "best":
+        logits = logits.take_along_dim(logits.amax(3, keepdim=True).argmax(2, keepdim=True), dim=2)
     scores = (logits / temperature).softmax(dim=3).mean(dim=2).flatten(0, 1)
     return class_means(scores, scores.argmax(dim=1), logits.shape[3] - 1)
 
@@ -107,6 +114,7 @@ class RJCA(Term):
         rho: float,
         gamma: float,
         temperature: float,
+        anchors: str,
         start: float,
     ) -> None:
         """`levels` are made to agree; `channels` has the widths of those with prototypes."""
@@ -123,6 +131,7 @@ class RJCA(Term):
         self.weight = weight
         self.gamma = gamma
         self.temperature = temperature
+        self.anchors = anchors
         self.start = start
 
     @classmethod
@@ -132,6 +141,7 @@ class RJCA(Term):
             require_dense(detector).anchors_per_cell(
                 level
             )  # refuses a map with no head before training starts
+        require_choice("ADAPT.RJCA.ANCHORS", options.ANCHORS, ["mean", "best"])
         aligned = options.IN_FEATURES if options.JOINT else options.IN_FEATURES[:1]
         return {
             "levels": options.IN_FEATURES,
@@ -141,6 +151,7 @@ class RJCA(Term):
             "rho": options.RHO,
             "gamma": options.GAMMA,
             "temperature": options.TEMPERATURE,
+            "anchors": options.ANCHORS,
             "start": cfg.ADAPT.START,
         }
 
@@ -160,7 +171,7 @@ class RJCA(Term):
         losses = {"loss_prototypes": self.weight * torch.stack(alignments).sum()}
         if self.gamma and len(self.levels) > 1:
             predictions = [
-                mean_predictions(step.class_logits("target", level), self.temperature)
+                mean_predictions(step.class_logits("target", level), self.temperature, self.anchors)
                 for level in self.levels
             ]
             gaps = [prediction_consistency_loss(*pair) for pair in combinations(predictions, 2)]
