@@ -204,7 +204,7 @@ def test_eq_13_prediction_consistency(seed, form):
     def predictions(logits):
         pixels = {}
         for anchors in logits.flatten(0, 1).tolist():
-            rows = anchors if form == "mean" else [max(anchors, key=max)]
+            rows = anchors if form == "mean" else [min(anchors, key=lambda row: softmax(row)[-1])]
             scores = column_means([softmax([x / 2 for x in row]) for row in rows])
             pixels.setdefault(argmax(scores), []).append(scores)
         return {k: column_means(rows) for k, rows in pixels.items() if k != 3}

@@ -39,11 +39,12 @@ def batch_prototypes(features: Tensor, logits: Tensor) -> ClassMeans:
 def mean_predictions(logits: Tensor, temperature: float, anchors: str = "mean") -> ClassMeans:
     """(K, K + 1): the mean softened prediction of each class's pixels.
 
-    A pixel's prediction is the `mean` of its anchors', or that of its `best` anchor. An object
-    that few anchors match is background in the mean, which leaves this term idle.
+    A pixel's prediction is the `mean` of its anchors', or that of the `best` one, which is least
+    like background. An object that few anchors match is background in the mean.
     """
     if anchors == "best":
-        logits = logits.take_along_dim(logits.amax(3, keepdim=True).argmax(2, keepdim=True), dim=2)
+        background = logits.detach().log_softmax(dim=3)[..., -1:]
+        logits = logits.take_along_dim(background.argmin(dim=2, keepdim=True), dim=2)
     scores = (logits / temperature).softmax(dim=3).mean(dim=2).flatten(0, 1)
     return class_means(scores, scores.argmax(dim=1), logits.shape[3] - 1)
 
