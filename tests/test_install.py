@@ -10,7 +10,8 @@ from helpers import ROOT, TINY
 
 
 @pytest.mark.slow
-def test_a_wheel_works_outside_the_checkout(pair, tmp_path):
+@pytest.mark.parametrize("from_git", [False, True])
+def test_an_install_works_outside_the_checkout(from_git, pair, tmp_path):
     skipped = shutil.ignore_patterns(".*", "*.egg-info", "build", "output", "out", "datasets")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=skipped)
     install = [
@@ -19,7 +20,7 @@ def test_a_wheel_works_outside_the_checkout(pair, tmp_path):
         "--no-build-isolation",
         "--target",
         tmp_path / "site",
-        source,
+        f"git+{ROOT.as_uri()}" if from_git else source,
     ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     shutil.rmtree(source)

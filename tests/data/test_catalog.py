@@ -42,6 +42,8 @@ def test_a_target_holds_no_labels(pair, tmp_path):
         assert (len(images), len(images.boxes), images.class_names) == (6, 0, ())
     for name in "b/x.JPG", "a.png", ".hidden/c.jpg", "._a.png":
         save_image(tmp_path / name)
+    for name in "run/.lock", "run/plan.json", "run/translated/a.jpg":
+        write(tmp_path / name, "")
     write(tmp_path / "a.xml", "<broken")
     assert load_unlabelled(tmp_path).names.tolist() == [b"a.png", b"b/x.JPG"]
 

@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -126,3 +127,15 @@ def test_a_killed_rank_ends_the_job_which_then_resumes(command, tmp_path):
     one_process = json.loads((tmp_path / "whole/inference/scores.json").read_text())
     assert one_process == json.loads((tmp_path / "whole/scores.json").read_text())
     assert len(RunFolder(tmp_path / "parts").read_metrics()) == 10
+
+
+@slow
+def test_two_machines_train_as_two_processes_on_one_do(command, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = ["--num-machines", 2, "--dist-url", f"tcp://127.0.0.1:{free.getsockname()[1]}"]
+    arguments = [tmp_path / "apart", "SOLVER.MAX_ITER", 5, *meeting, "--machine-rank"]
+    with subprocess.Popen(command(*arguments, 1), env=ONE_THREAD) as second:
+        finish(command(*arguments, 0), check=True)
+    assert second.returncode == 0
+    finish(command(tmp_path / "together", "SOLVER.MAX_ITER", 5, "--num-gpus", 2), check=True)
+    assert_same_weights(tmp_path / "apart", tmp_path / "together")

@@ -5,5 +5,4 @@ from pathlib import Path
 CONFIGS = Path(__file__).parent / "configs"
 DEFAULT_DETECTOR = CONFIGS / "Base-RetinaNet-R18.yaml"
 METHODS = {file.stem: file for file in sorted((CONFIGS / "methods").glob("*.yaml"))}
-METHODS["auto"] = METHODS["i3net"]
 DEFAULT_MINUTES = 10.0

@@ -13,7 +13,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from ..detectors import DenseDetector, Detector
+from ..detectors import DenseDetector, Detector, Records
 from ..terms.base import DOMAINS, Step, Term
 from .losses import gan_loss, instance_consistency_loss, mode_seeking_loss, style_kl
 from .networks import ContentDiscriminator, ImageDiscriminator
@@ -21,6 +21,11 @@ from .translator import Translator
 
 _CONTENT_GRADIENT_LIMIT = 5.0
 _GRID_PERIOD = 100
+
+
+def _signed_pixels(records: Records, device: torch.device) -> Tensor:
+    images = torch.stack([record["image"] for record in records]).to(device)
+    return (images / 127.5 - 1).contiguous(memory_format=torch.channels_last)
 
 
 def _frozen(module: nn.Module, inputs: Tensor) -> Any:
@@ -73,14 +78,7 @@ class Translation(Term):
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         device = step.detector.model.device
-        x, y = (
-            torch.stack([record["image"] for record in step.records[domain]]).to(
-                device, torch.float32, memory_format=torch.channels_last
-            )
-            / 127.5
-            - 1
-            for domain in DOMAINS
-        )
+        x, y = (_signed_pixels(step.records[domain], device) for domain in DOMAINS)
         boxes = [
             record["instances"].gt_boxes.tensor.to(device) for record in step.records["source"]
         ]

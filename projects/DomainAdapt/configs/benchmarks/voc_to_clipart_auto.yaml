@@ -1,0 +1,5 @@
+_BASE_: ../methods/auto.yaml
+SOLVER: {MAX_ITER: 20000, IMS_PER_BATCH: 8}
+DATASETS:
+  PAIR: voc_to_clipart
+  SKIP_BAD_IMAGES: true  # one image is not of the size that its XML states

@@ -1,0 +1,4 @@
+_BASE_: ../methods/auto.yaml
+SOLVER: {MAX_ITER: 20000, IMS_PER_BATCH: 8}
+DATASETS:
+  PAIR: voc_to_watercolor

@@ -1,0 +1,2 @@
+# The best method that we have measured.
+_BASE_: teacher.yaml
