@@ -107,7 +107,8 @@ def test_under_torchrun_the_ranks_stay_equal(command, method, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     program = [*torchrun, Path(__file__).with_name("compare_ranks.py")]
-    opts = ["SOLVER.MAX_ITER", 6, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.ACCUMULATE", 2]
+    passes = 1 if method == "dunit" else 2  # its translator stage has a batch size of its own
+    opts = ["SOLVER.MAX_ITER", 6, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.ACCUMULATE", passes]
     done = finish(command(tmp_path, *opts, method=method, program=program))
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("ranks equal") == 6

@@ -42,7 +42,7 @@ def test_kid():
 def test_lpips_has_imagenets_weights_and_orders_changes():
     diversity = translation.Diversity("cpu")
     vgg = timm.create_model("vgg16.tv_in1k", pretrained=True)
-    assert diversity.network.net.slice5[4].weight.equal(vgg.features[28].weight)
+    assert diversity.network.net.slice5[5].weight.equal(vgg.features[28].weight)
     pixels = np.random.default_rng(0).integers(200, size=(2, 48, 48, 3), dtype=np.uint8)
     image, brighter, other = map(Image.fromarray, [pixels[0], pixels[0] + 20, pixels[1]])
     assert 0 == diversity([image, image]) < diversity([image, brighter]) < diversity([image, other])

@@ -1,6 +1,7 @@
 """What train_net.py does: Detectron2's usual options, over the same run as `domainadapt adapt`."""
 
 from functools import partial
+from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
@@ -35,7 +36,7 @@ def train_net(
     if eval_only and "MODEL.WEIGHTS" not in opts[::2]:
         # A run's config.yaml names the weights that it started from; the result is what to score.
         folder = RunFolder(cfg.OUTPUT_DIR)
-        own_config = folder.config.exists() and folder.config.samefile(config_file)
+        own_config = folder.config.resolve() == Path(config_file).resolve()
         if resume or own_config or not cfg.MODEL.WEIGHTS:
             cfg.MODEL.WEIGHTS = str(folder.final_model)
     launch(
