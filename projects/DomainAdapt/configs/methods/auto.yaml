@@ -1,2 +1,2 @@
-# The best method that we have measured.
+# The one method that has beaten source-only in our runs.
 _BASE_: teacher.yaml
