@@ -65,7 +65,8 @@ class Reading:
 
 def list_files(folder: Path) -> list[Path]:
     """Every file below `folder`, in a fixed order, without hidden and system files."""
-    files, seen = [], set()
+    files: list[Path] = []
+    seen: set[str] = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         is_a_run = seen and {".lock", "plan.json"} <= set(names)  # its output is not data
         if (real := os.path.realpath(parent)) in seen or is_a_run:
