@@ -184,7 +184,7 @@ def test_bad_input_gets_one_message_before_training(arguments, message, pair, tm
     ]
     bad = [word.replace("{pair}", str(pair)).replace("{tmp}", str(tmp_path)) for word in arguments]
     with pytest.raises(SystemExit) as stop:
-        main(["adapt", *good, *TINY, *bad])
+        main(["adapt", *good, "--method", "i3net", *TINY, *bad])
     out, err = capsys.readouterr()
     assert (stop.value.code, out, err.count("\n")) == (2, "", 1)
     assert message in err
