@@ -11,6 +11,8 @@ env: .venv/.ready
 	PYTHONPATH=.installer $(PYTHON) tools/create_env.py environment.yml .venv
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	rm -rf .installer
+	@# It installs no bytecode, and a host that forbids writing any would compile PyTorch at every start.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import domain_adapt.workflows.train_net, torch.distributed.run, torch.utils.tensorboard"
 	touch $@
 
 demo: env
