@@ -11,6 +11,7 @@ from PIL import Image
 from domain_adapt.config_io import load_config
 from domain_adapt.engine.building import build_model
 from domain_adapt.engine.weights import read_weights
+from domain_adapt.methods import CONFIGS
 
 ROOT = Path(__file__).parents[1]
 TRAIN_NET = [sys.executable, str(ROOT / "projects/DomainAdapt/train_net.py")]
@@ -23,8 +24,22 @@ TINY = [
     *("MODEL.FPN.OUT_CHANNELS", "32", "MODEL.FPN.NORM", "", "MODEL.BACKBONE.FREEZE_AT", "0"),
     *("SOLVER.IMS_PER_BATCH", "2", "MODEL.PRECISION", "fp32"),
     *("MODEL.DUNIT.WIDTH", "2", "MODEL.DUNIT.BLOCKS", "1", "MODEL.DUNIT.CROP_SIZE", "16"),
+    *("MODEL.DUNIT.CRITIC", ""),
     *("ADAPT.PIXEL.WIDTH", "8", "ADAPT.IMAGE.WIDTH", "8", "ADAPT.BACKGROUND_SCORE", "0.0101"),
 ]
+# Lets an untrained detector label the target, and calls for a labeller in any run.
+EAGER = [
+    *("MODEL.RETINANET.SCORE_THRESH_TEST", "0", "TEST.DETECTIONS_PER_IMAGE", "3"),
+    *("ADAPT.TEACHER.THRESHOLD_FLOOR", "0", "ADAPT.LABELLER.MIN_STEPS", "1"),
+    *("ADAPT.LABELLER.BELOW", "1e9"),
+]
+TINY_LABELLER = f"""
+_BASE_: {json.dumps(str(CONFIGS / "Labeller-DINOv2.yaml"))}
+MODEL:
+  TIMM: {{NAME: test_vit, PRETRAINED: false}}
+  RETINANET: {{SCORE_THRESH_TEST: 0.0}}
+INPUT: {{REUSE: 2}}
+"""
 STOCK_BACKBONE = [
     *("MODEL.BACKBONE.NAME", "build_retinanet_resnet_fpn_backbone", "MODEL.RESNETS.DEPTH", 18),
     *("MODEL.RESNETS.RES2_OUT_CHANNELS", 64, "MODEL.RESNETS.OUT_FEATURES", "[res3, res4, res5]"),
@@ -56,6 +71,7 @@ def record(boxes=(), classes=(), size=(96, 128), ignore=()):
         "instances": instances,
         "ignore_regions": torch.tensor(ignore, dtype=torch.float32).reshape(-1, 4),
         "epoch": 0,
+        "colors": torch.tensor([[127.5] * 3, [74.0] * 3]),
     }
 
 

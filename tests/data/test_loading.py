@@ -14,7 +14,8 @@ from helpers import coco_content, save_image, write
 
 def config(*opts):
     sizes = ["INPUT.TRAIN_SIZE", (64, 96), "INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"]
-    return load_config("Base-RetinaNet-R18.yaml", [*sizes, *opts])
+    plain = ["INPUT.MOSAIC", 0, "INPUT.DEGRADE", 0]
+    return load_config("Base-RetinaNet-R18.yaml", [*sizes, *plain, *opts])
 
 
 def pixels(batch):
@@ -69,6 +70,41 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(views):
         pixels(TrainingBatches(config(), views, rank=1, ranks=2)[7])
     )
     assert not pixels(batches[7]).equal(pixels(TrainingBatches(config("SEED", 1), views)[7]))
+
+
+def test_boxes_follow_their_objects_into_a_mosaic(tmp_path):
+    image = Image.new("RGB", (40, 30))
+    image.paste("white", (14, 8, 24, 20))
+    image.save(tmp_path / "a.png")
+    source = load_labelled(write(tmp_path / "a.json", coco_content([(14, 8, 10, 12)], "a.png")))
+    batches = TrainingBatches(
+        config("INPUT.MOSAIC", 1, "INPUT.COLOR_JITTER", 0), {"source": source}
+    )
+    records = [record for step in range(5) for record in batches[step]["source"]]
+    for record in records:
+        covered, white = torch.zeros(64, 96, dtype=torch.bool), record["image"].amin(dim=0) > 128
+        boxes = torch.cat([record["instances"].gt_boxes.tensor, record["ignore_regions"]])
+        for x1, y1, x2, y2 in boxes.round().int().tolist():
+            covered[y1:y2, x1:x2] = True
+        assert (covered ^ white).sum() < 0.1 * white.sum()
+    assert np.mean([len(record["instances"]) for record in records]) > 3
+
+
+def test_degrading_changes_pixels_and_leaves_boxes(views):
+    plain, degraded = (
+        TrainingBatches(config("INPUT.DEGRADE", chance, "INPUT.RANDOM_FLIP", "none"), views)[0]
+        for chance in (0, 1)
+    )
+    assert not pixels(plain).equal(pixels(degraded))
+    for first, second in zip(plain["source"], degraded["source"], strict=True):
+        assert first["instances"].gt_boxes.tensor.equal(second["instances"].gt_boxes.tensor)
+
+
+def test_a_pool_comes_round_again_in_a_new_order(views):
+    batches = TrainingBatches(config("INPUT.MOSAIC", 0.5), views, pool=8)
+    seen = [image.numpy().tobytes() for step in range(4) for image in pixels(batches[step])]
+    assert sorted(seen[:8]) == sorted(set(seen)) == sorted(seen[8:])
+    assert seen[:8] != seen[8:]
 
 
 def test_each_pass_sees_every_image_once_in_a_new_order(views):

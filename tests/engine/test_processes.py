@@ -15,7 +15,8 @@ import psutil
 import pytest
 
 from domain_adapt.engine.run_folder import RunFolder
-from helpers import TINY, TRAIN_NET, assert_same_weights
+from domain_adapt.methods import METHODS
+from helpers import EAGER, TINY, TINY_LABELLER, TRAIN_NET, assert_same_weights, write
 
 STEPS = 40
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -56,10 +57,13 @@ def unbroken(command, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("number", "workers"), [(signal.SIGINT, 2), pytest.param(signal.SIGTERM, 0, marks=slow)]
+    ("number", "workers"),
+    [(signal.SIGINT, 2), *(pytest.param(signal.SIGTERM, n, marks=slow) for n in (0, 2))],
 )
 def test_a_signal_saves_first(command, unbroken, number, workers, tmp_path):
     process = start_training(command(tmp_path, "DATALOADER.NUM_WORKERS", workers))
+    for worker in psutil.Process(process.pid).children() if number == signal.SIGTERM else ():
+        worker.terminate()  # as a cluster's scheduler does
     os.killpg(process.pid, number)
     assert process.wait(60) == 130
     assert "Traceback" not in process.stderr.read()
@@ -67,21 +71,20 @@ def test_a_signal_saves_first(command, unbroken, number, workers, tmp_path):
     assert_same_weights(unbroken, tmp_path)
 
 
-@slow
-def test_kills_at_random_moments(command, unbroken, tmp_path):
+@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=slow)])
+def test_kills_at_random_moments(command, unbroken, kills, tmp_path):
     moments, output = random.Random(0), tmp_path / "0"
-    for kill in range(20):
+    for kill in range(kills):
         process = start_training(command(output, "--resume", "SOLVER.CHECKPOINT_PERIOD", 1))
         time.sleep(moments.uniform(0, 0.4))
         process.kill()
         assert process.wait() in (0, -signal.SIGKILL)
-        if kill == 19 or (output / "model_final.pth").exists():
+        if kill == kills - 1 or (output / "model_final.pth").exists():
             finish(command(output, "--resume"), check=True)
             assert_same_weights(unbroken, output)
             output = tmp_path / str(kill + 1)
 
 
-@slow
 def test_a_write_that_fails_costs_only_time(command, unbroken, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
@@ -97,19 +100,19 @@ def test_a_write_that_fails_costs_only_time(command, unbroken, tmp_path):
     "method",
     [
         "i3net",
-        *[
-            pytest.param(m, marks=slow)
-            for m in ("source-only", "swda", "teacher", "dunit", "i3net-as-printed")
-        ],
+        *[pytest.param(method, marks=slow) for method in METHODS if method != "i3net"],
     ],
 )
 def test_under_torchrun_the_ranks_stay_equal(command, method, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     program = [*torchrun, Path(__file__).with_name("compare_ranks.py")]
-    passes = 1 if method == "dunit" else 2  # its translator stage has a batch size of its own
+    # A translator's stage has a batch size of its own.
+    passes = 1 if method.startswith(("dunit", "drit", "dt-pl")) else 2
     opts = ["SOLVER.MAX_ITER", 6, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.ACCUMULATE", passes]
-    done = finish(command(tmp_path, *opts, method=method, program=program))
+    if method == "auto":
+        opts += ["ADAPT.LABELLER.CONFIG", write(tmp_path / "labeller.yaml", TINY_LABELLER)]
+    done = finish(command(tmp_path, *opts, *EAGER, method=method, program=program))
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("ranks equal") == 6
 

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from domain_adapt.engine.weights import read_weights
 from domain_adapt.errors import DivergedError, StoppedError
 from domain_adapt.methods import METHODS
 from domain_adapt.modeling.terms.adversarial import PixelAdversarial
-from helpers import assert_same_weights, write
+from helpers import EAGER, assert_same_weights, write
 
 
 def stop_after(step, monkeypatch):
@@ -32,18 +33,19 @@ def stop_after(step, monkeypatch):
         ("i3net", 0, 0),
         ("i3net", 2, 0),
         ("i3net", 5, 2),
+        ("source-only", 7, 0),  # while the weights are being averaged
         ("dunit", 3, 0),
         *[pytest.param(method, 4, 0, marks=pytest.mark.slow) for method in METHODS],
     ],
 )
 def test_a_resumed_run_is_bit_identical(adapt, method, step, workers, tmp_path, monkeypatch):
-    adapt(tmp_path / "whole", method=method, steps=8)
+    adapt = partial(adapt, method=method, steps=8)
+    opts = EAGER * (method in ("self-training", "teacher", "dt-pl"))
+    adapt(tmp_path / "whole", *opts)
     stop_after(step, monkeypatch)
     with pytest.raises(StoppedError):
-        adapt(tmp_path / "parts", method=method, steps=8)
-    adapt(
-        tmp_path / "parts", "DATALOADER.NUM_WORKERS", workers, method=method, steps=8, resume=True
-    )
+        adapt(tmp_path / "parts", *opts)
+    adapt(tmp_path / "parts", *opts, "DATALOADER.NUM_WORKERS", workers, resume=True)
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
     whole, parts = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "parts"))
     assert [row["total_loss"] for row in parts] == [row["total_loss"] for row in whole]

@@ -46,3 +46,16 @@ def test_lpips_has_imagenets_weights_and_orders_changes():
     pixels = np.random.default_rng(0).integers(200, size=(2, 48, 48, 3), dtype=np.uint8)
     image, brighter, other = map(Image.fromarray, [pixels[0], pixels[0] + 20, pixels[1]])
     assert 0 == diversity([image, image]) < diversity([image, brighter]) < diversity([image, other])
+
+
+def test_colour_matching_gives_the_references_mean_and_spread():
+    rng = np.random.default_rng(0)
+    own, wanted = (
+        rng.uniform([0, 50, 100], 200, (30, 20, 3)),
+        rng.uniform([90, 10, 60], [140, 99, 80], (9, 9, 3)),
+    )
+    matched = np.asarray(
+        translation.match_colors(*(Image.fromarray(x.astype(np.uint8)) for x in (own, wanted)))
+    )
+    assert matched.mean(axis=(0, 1)) == pytest.approx(wanted.mean(axis=(0, 1)), abs=1)
+    assert matched.std(axis=(0, 1)) == pytest.approx(wanted.std(axis=(0, 1)), abs=0.5)

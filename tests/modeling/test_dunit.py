@@ -10,7 +10,8 @@ from torch.distributions import Normal, kl_divergence
 from domain_adapt.methods import CONFIGS
 from domain_adapt.modeling.dunit import losses
 from domain_adapt.modeling.dunit.instances import choose_instances, crop, paste
-from domain_adapt.modeling.dunit.networks import _InstanceNorm
+from domain_adapt.modeling.dunit.networks import InstanceNorm, PixelNorm
+from domain_adapt.modeling.dunit.retouching import color_moments
 from helpers import record, tiny_model
 
 pytestmark = pytest.mark.usefixtures("storage")
@@ -101,7 +102,52 @@ def test_drits_losses():
 
 def test_instance_norm_is_pytorchs():
     maps = torch.randn(2, 3, 5, 4)
-    torch.testing.assert_close(_InstanceNorm()(maps), F.instance_norm(maps))
+    torch.testing.assert_close(InstanceNorm()(maps), F.instance_norm(maps))
+    centred = maps - maps.mean(dim=1, keepdim=True)
+    expected = centred / (centred.square().mean(dim=1, keepdim=True) + 1e-5).sqrt()
+    torch.testing.assert_close(PixelNorm()(maps), expected)
+
+
+def test_an_untrained_retoucher_keeps_the_image_and_matches_the_colours():
+    net = tiny_model("methods/dunit.yaml", *AS_DUNIT).translator.eval()
+    x, y = torch.rand(4, 3, 32, 32) - 0.5, torch.rand(4, 3, 32, 32) / 2 + 0.4
+    for domain, images in ("source", x), ("target", y):
+        for part in images.chunk(2):
+            net.observe(color_moments(part), domain)
+    (result,) = net.generate([net.encode(x, "source")], [torch.zeros(4, 8)], "target")
+    assert (result - ((x + 0.5) / 2 + 0.4)).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("retouch", [True, False])
+def test_generating_together_equals_generating_apart(retouch):
+    net = tiny_model(
+        "methods/dunit.yaml", *AS_DUNIT, "MODEL.DUNIT.RETOUCH", retouch
+    ).translator.eval()
+    images, boxes = torch.rand(2, 3, 32, 32), [torch.zeros(0, 4), torch.tensor([[4.0, 4, 28, 20]])]
+    for domain in "source", "target":
+        net.observe(color_moments(images), domain)
+    bare, boxed = net.encode(images, "target"), net.encode(images, "source", boxes)
+    contents, styles = [bare, boxed, boxed], list(torch.randn(3, 2, 8))
+    apart = [net.generate([c], [s], "target")[0] for c, s in zip(contents, styles, strict=True)]
+    torch.testing.assert_close(net.generate(contents, styles, "target"), apart, atol=1e-4, rtol=0)
+
+
+def test_a_whole_image_gets_instances_as_densely_as_a_training_crop():
+    opts = ["INPUT.TRAIN_SIZE", (64, 64), "MODEL.DUNIT.MAX_INSTANCES", 2]
+    net = tiny_model("methods/dunit.yaml", *AS_DUNIT, *opts).translator.eval()
+    boxes = [torch.tensor([[0.0, 0, 20, 20]] * 30)]
+    contents = (net.encode(torch.rand(1, 3, side, side), "source", boxes) for side in (32, 64, 128))
+    assert [len(content.instances) for content in contents] == [2, 2, 8]
+
+
+def test_the_critic_passes_gradient_to_the_generator_and_never_learns():
+    model = tiny_model("methods/dunit.yaml", *AS_DUNIT, "MODEL.DUNIT.CRITIC", "resnet18.tv_in1k")
+    critic = model.terms.Translation.pyramid
+    before = {key: value.clone() for key, value in critic.state_dict().items()}
+    model(batch())["loss_gan"].backward()
+    assert all(p.grad.any() for p in model.translator.decoders.parameters())
+    assert all(p.grad is None for p in critic.parameters())
+    torch.testing.assert_close(critic.state_dict(), before)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +172,9 @@ def test_instance_norm_is_pytorchs():
         ("instance_consistency", ["decoders.target", "instance_encoder"], ["decoders.source"]),
     ],
 )
-def test_each_loss_trains_its_own_networks(name, reached, spared):
-    opts = [*AS_DUNIT, "ADAPT.TRANSLATION.MODE_SEEKING", 1]
+@pytest.mark.parametrize("retouch", [True, False])
+def test_each_loss_trains_its_own_networks(name, reached, spared, retouch):
+    opts = [*AS_DUNIT, "MODEL.DUNIT.RETOUCH", retouch, "ADAPT.TRANSLATION.MODE_SEEKING", 1]
     model = tiny_model("methods/dunit.yaml", *opts)
     model.detector.model.head.cls_score.bias.data.fill_(3)  # so that anchors count as positive
     model(batch())[f"loss_{name}"].backward()

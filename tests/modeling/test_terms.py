@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from domain_adapt.config_io import load_config
 from domain_adapt.data.loading import domain_of
@@ -144,14 +145,43 @@ def test_ssd_with_no_boxes_is_finite():
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
 
-def test_terms_that_trust_predictions_wait_for_the_start(storage):
+def test_terms_that_trust_predictions_wait_for_the_start():
     model = tiny_model(
         "methods/i3net.yaml", "ADAPT.START", 0.3, "ADAPT.DCBR.FREEZE_CLASSIFIER", True
     )
     assert model(batch(), 0.2).keys() == I3NET_LOSSES - {"loss_prototypes", "loss_consistency"}
-    assert "dcbr/weight_max" not in storage.histories()
+    assert "dcbr/weight_max" not in model.logged
     assert model(batch(), 0.3).keys() == I3NET_LOSSES - {"loss_multi_label"}
-    assert storage.history("dcbr/weight_max").latest() > 1
+    assert model.logged["dcbr/weight_max"] > 1
+
+
+class HostReads(TorchDispatchMode):
+    """Lists the operations whose result, or its shape, a GPU would have to send to the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
+        if func is torch.ops.aten.index.Tensor:
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        if waits:
+            self.found.append(func)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("config", ["methods/i3net.yaml", "methods/swda.yaml", "ssd300/i3net.yaml"])
+def test_our_losses_read_nothing_back_to_the_host(config):
+    model = tiny_model(config, "ADAPT.START", 0)
+    inputs = {view: records[:1] for view, records in batch().items()}
+    step = Step(model.detector, inputs, list(inputs), 1.0)
+    with HostReads() as reads:
+        for term in model.terms.values():
+            term(step)
+        if "ssd" in config:  # RetinaNet's own loss is Detectron2's
+            model.detector.losses(step.outputs["source"], inputs["source"])
+    assert reads.found == []
 
 
 def test_in_bf16_losses_and_scores_stay_in_fp32():

@@ -10,6 +10,7 @@ ADAPT:
       SHARE: 0.6
   START: 0.0  # burn-in has already made the predictions worth trusting
   RJCA: {ANCHORS: best}
+INPUT: {MOSAIC: 0.6, DEGRADE: 0.1}
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 4  # of each domain
@@ -18,5 +19,6 @@ SOLVER:
   WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 20
+  AVERAGE: 0.25
   MAX_ITER: 1000
   CLIP_GRADIENTS: {ENABLED: true, CLIP_TYPE: norm, CLIP_VALUE: 5.0}

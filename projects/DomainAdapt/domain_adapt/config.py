@@ -41,6 +41,8 @@ def _add_model(model: CfgNode) -> None:
     model.DUNIT.BLOCKS = 3
     model.DUNIT.MAX_INSTANCES = 8  # an image; 0 leaves plain DRIT
     model.DUNIT.CROP_SIZE = 64
+    model.DUNIT.RETOUCH = False  # the generators change their input, instead of drawing anew
+    model.DUNIT.CRITIC = ""  # a timm network whose maps the discriminators judge, not pixels
 
     model.SSD = CfgNode()
     model.SSD.NUM_CLASSES = 20
@@ -65,11 +67,15 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.INPUT.SCALE_JITTER = (0.8, 1.25)  # times the test size
     cfg.INPUT.MASK_SHARE = 0.3  # of the blocks of a masked view
     cfg.INPUT.COLOR_JITTER = 1.0  # times SSD's photometric distortion
+    cfg.INPUT.DEGRADE = 0.0  # the chance of each of greyscale, blur and noise
+    cfg.INPUT.MOSAIC = 0.0  # the share of labelled views that join crops of four images
+    cfg.INPUT.REUSE = 1  # how often a stage shows each view, which pays with a frozen backbone
 
 
 def _add_solver(solver: CfgNode) -> None:
     solver.OPTIMIZER = "SGD"  # or Adam, AdamW
-    solver.TRUNK_LR_FACTOR = 1.0  # for the pretrained part of the detector
+    solver.TRUNK_LR_FACTOR = 1.0  # for the pretrained part of the detector; 0 freezes it
+    solver.AVERAGE = 0.0  # a stage leaves the mean of the weights over this last share of it
     solver.MINUTES = 0.0  # when set, a short timing turns it into MAX_ITER
     solver.ACCUMULATE = 1  # passes that each process splits its share of a batch into
     solver.CHECKPOINT_SECONDS = 120.0  # saves this often, and every CHECKPOINT_PERIOD steps
@@ -85,10 +91,18 @@ def _add_adaptation(adapt: CfgNode) -> None:
     # Each stage has a NAME, a SHARE of the steps, and OPTS: KEY VALUE pairs that hold in it alone.
     adapt.STAGES = [{"NAME": "train", "SHARE": 1.0}]
     adapt.TRANSLATED_SOURCE = False  # trains on the source as an earlier DUNIT stage redraws it
+    adapt.LABELLED_TARGET = False  # also trains on the target, as labelled when the stage starts
+    adapt.LABELLED_SHARE = 0.5  # of the images of such a stage
+    adapt.SELECT = False  # keeps the stage's detector that does best on the target, by no labels
     # The share of a stage that passes before the terms that trust predictions begin.
     adapt.START = 2 / 7
     # RetinaNet has no background class; a pixel is background when no score is above this.
     adapt.BACKGROUND_SCORE = 0.3
+
+    adapt.LABELLER = CfgNode()  # may take the place of the first of two labelled stages
+    adapt.LABELLER.CONFIG = ""
+    adapt.LABELLER.BELOW = 0.8  # the detector's steadiness on the target, over that on the source
+    adapt.LABELLER.MIN_STEPS = 100  # with a shorter stage it would learn too little
 
     adapt.PIXEL = CfgNode()
     adapt.PIXEL.IN_FEATURE = "res3"
@@ -127,6 +141,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
 
     adapt.TEACHER = CfgNode()
     adapt.TEACHER.WEIGHT = 1.0
+    adapt.TEACHER.SOFT = False  # teaches its scores and boxes for every anchor, not its detections
     adapt.TEACHER.MOMENTUM = 0.95
     adapt.TEACHER.THRESHOLD_SHARE = 0.75  # of the teacher's usual best score in an image
     adapt.TEACHER.THRESHOLD_FLOOR = 0.25

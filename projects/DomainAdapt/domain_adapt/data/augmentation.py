@@ -1,6 +1,8 @@
 """Training augmentation. All of the geometry is one window on the image, so it costs one resize."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple, Self
 
 import cv2
@@ -34,6 +36,7 @@ class Augmentation:
     test_size: tuple[int, int]  # shortest side, and the limit on the longest
     scale_jitter: tuple[float, float]
     color_jitter: float
+    degrade: float
     mask_share: float
     flip: str
     fill: tuple[int, ...]
@@ -50,6 +53,7 @@ class Augmentation:
             test_size=(options.MIN_SIZE_TEST, options.MAX_SIZE_TEST),
             scale_jitter=options.SCALE_JITTER,
             color_jitter=options.COLOR_JITTER,
+            degrade=options.DEGRADE,
             mask_share=options.MASK_SHARE,
             flip=options.RANDOM_FLIP,
             fill=tuple(round(value) for value in mean),
@@ -74,7 +78,7 @@ class Augmentation:
         )
         plain, covered = pixels.copy(), np.s_[low[1] : high[1], low[0] : high[0]]
         plain[covered] = patch
-        pixels[covered] = self._recolor(plain[covered], rng)
+        pixels[covered] = self._degrade(self._recolor(plain[covered], rng), rng)
 
         moved = (boxes.reshape(-1, 2, 2) - corner) * scale
         clipped = moved.clip(low, high)
@@ -97,15 +101,19 @@ class Augmentation:
     def _jitter_window(
         self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The test scale, jittered. A window smaller than the image holds an object's centre."""
+        """The test scale, jittered. A window smaller than the image holds an object's centre, or
+        else a random point: windows at random would see the middle far more than the edges."""
         jitter = np.exp(rng.uniform(*np.log(self.scale_jitter)))
         scale = jitter * inference_scale(size[0], size[1], *self.test_size)
         extent = np.array(self.size[::-1]) / scale
         low, high = np.minimum(size - extent, 0), np.maximum(size - extent, 0)
         if len(objects):
             centre = rng.choice(objects).reshape(2, 2).mean(axis=0)
-            low, high = np.clip(centre - extent, low, high), np.clip(centre, low, high)
-        return rng.uniform(low, high), extent
+        else:
+            centre = rng.uniform(0, size)
+        anywhere = rng.uniform(low, high)
+        around = np.clip(rng.uniform(centre - extent, centre), low, high)
+        return np.where(extent < size, around, anywhere), extent
 
     def _ssd_window(
         self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator
@@ -126,6 +134,27 @@ class Augmentation:
             centred = ((near < (starts + ends) / 2) & ((starts + ends) / 2 < far)).all(axis=2)
             fits &= (centred & (shared >= least_iou * union)).any(axis=1)
         return (corners[fits][0], extents[fits][0]) if fits.any() else (corner, extent)
+
+    def _degrade(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """What another sensor or lens might do."""
+        if not self.degrade:
+            return pixels
+        grey, blurred, noisy = rng.random(3) < self.degrade
+        if grey:
+            pixels = cv2.transform(pixels, np.full((3, 3), 1 / 3))
+        if blurred:
+            pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.3, 1.2))
+        if noisy:
+            noise = rng.uniform(2, 12) * rng.standard_normal(pixels.shape, np.float32)
+            pixels = cv2.add(pixels, noise, dtype=cv2.CV_8U)
+        return pixels
+
+    def quarters(self, rng: np.random.Generator) -> Iterator[tuple[tuple[int, int], Self]]:
+        """Cuts the view in four at a random point: each part's (x, y), and its augmentation."""
+        cuts = [round(side * rng.uniform(0.3, 0.7)) for side in self.size]
+        spans = ([(0, cut), (cut, side - cut)] for cut, side in zip(cuts, self.size, strict=True))
+        for (top, height), (left, width) in product(*spans):
+            yield (left, top), replace(self, size=(height, width))
 
     def _recolor(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """SSD's photometric distortion as one colour matrix. Each part applies half of the time."""

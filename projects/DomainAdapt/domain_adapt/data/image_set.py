@@ -132,10 +132,16 @@ class ImageSet(Sequence[dict[str, Any]]):
         return np.unique(np.linspace(0, len(self) - 1, count).astype(int))
 
     def sample(self, count: int) -> Self:
-        rows = self.spread(count)
+        return self.take(self.spread(count))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The images at these positions, which may repeat."""
         columns = {key: getattr(self, key)[rows] for key in ("paths", "names", "ids", "sizes")}
-        boxes = self.boxes[np.isin(self.boxes["image"], rows)]
-        boxes["image"] = np.searchsorted(rows, boxes["image"])
+        starts, counts = self._starts[rows], np.diff(self._starts)[rows]
+        boxes = self.boxes[
+            np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+        ]
+        boxes["image"] = np.repeat(np.arange(len(rows)), counts)
         return replace(self, boxes=boxes, **columns)
 
     def output_names(self, suffix: str | None = None) -> list[str]:

@@ -2,6 +2,9 @@
 resuming, workers and ranks need no shared state."""
 
 import os
+import signal
+import sys
+import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -11,7 +14,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
-from PIL import Image
+from PIL import Image, ImageStat
 from torch.utils.data import DataLoader, Dataset
 
 from .. import host
@@ -21,7 +24,7 @@ from .image_set import ImageSet
 from .images import read_image
 
 Record = dict[str, Any]
-_INFERENCE_BATCH_PIXELS = 2**20
+_INFERENCE_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # more would cost a CPU memory, for no gain
 
 
 def domain_of(view: str) -> str:
@@ -40,13 +43,46 @@ def _to_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
     return (pixels.flip(2) if channel_order == "BGR" else pixels).permute(2, 0, 1)
 
 
+def _crop(
+    images: ImageSet, index: int, augmentation: Augmentation, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
+    labels = images.boxes_of(index).copy()
+    view = augmentation(read_image(images.path(index)), labels["xyxy"], ~labels["ignore"], rng)
+    labels["xyxy"] = view.boxes
+    labels["ignore"] |= ~view.recognisable
+    in_view = (view.boxes[:, 2:] > view.boxes[:, :2]).all(axis=1)
+    return view.pixels, view.plain_pixels, labels[in_view]
+
+
+def _mosaic(
+    images: ImageSet, index: int, augmentation: Augmentation, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same for four crops. Three are of images drawn by their boxes, so the view is crowded
+    even where the set is mostly empty."""
+    indices = rng.permutation([index, *rng.choice(images.boxes, 3)["image"]])
+    both, labels = np.empty((2, *augmentation.size, 3), np.uint8), []
+    for own, ((x, y), quarter) in zip(indices, augmentation.quarters(rng), strict=True):
+        pixels, plain, boxes = _crop(images, own, quarter, rng)
+        both[:, y : y + quarter.size[0], x : x + quarter.size[1]] = pixels, plain
+        boxes["xyxy"] += [x, y, x, y]
+        labels.append(boxes)
+    return both[0], both[1], np.concatenate(labels)
+
+
 class TrainingBatches(Dataset[dict[str, list[Record]]]):
-    """Indexed by step. An item holds this rank's records of each view."""
+    """Indexed by step. An item holds this rank's records of each view.
+
+    With a `pool`, only that many records are ever made, and they come round again.
+    """
 
     def __init__(
-        self, cfg: CfgNode, views: dict[str, ImageSet], rank: int = 0, ranks: int = 1
+        self, cfg: CfgNode, views: dict[str, ImageSet], rank: int = 0, ranks: int = 1, pool: int = 0
     ) -> None:
         self.views = views
+        self.pool = pool
+        self.with_colors = cfg.MODEL.META_ARCHITECTURE == "DUNIT"  # of a crop's whole image
+        self.mosaic = cfg.INPUT.MOSAIC
         self.seed = cfg.SEED
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         self.slots = range(rank, self.batch_size, ranks)
@@ -57,28 +93,33 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         return {view: [self.record(view, step, slot) for slot in self.slots] for view in self.views}
 
     def record(self, view: str, step: int, slot: int) -> Record:
+        if self.pool:
+            turn, position = divmod(step * self.batch_size + slot, self.pool)
+            step, slot = divmod(_shuffled(self.seed, 0, turn, self.pool)[position], self.batch_size)
         images, stream = self.views[view], zlib.crc32(view.encode())
         epoch, position = divmod(step * self.batch_size + slot, len(images))
         index = _shuffled(self.seed, stream, epoch, len(images))[position]
         rng = np.random.default_rng([self.seed, stream, 1, step, slot])
 
-        labels, path = images.boxes_of(index), images.path(index)
-        objects = ~labels["ignore"]
-        pixels, plain, xyxy, recognisable = self.augmentation(
-            read_image(path), labels["xyxy"], objects, rng
+        crowded = self.mosaic and len(images.boxes) and rng.random() < self.mosaic
+        pixels, plain, labels = (_mosaic if crowded else _crop)(
+            images, index, self.augmentation, rng
         )
-        in_view = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
-        kept = objects & recognisable
+        objects = labels[~labels["ignore"]]
         record = {
-            "file_name": path,
+            "file_name": images.path(index),
             "epoch": step * self.batch_size // len(images),  # of the batch, so that ranks agree
             "instances": Instances(
                 pixels.shape[:2],
-                gt_boxes=Boxes(torch.tensor(xyxy[kept])),
-                gt_classes=torch.from_numpy(labels["label"][kept].astype(np.int64)),
+                gt_boxes=Boxes(torch.tensor(objects["xyxy"].copy())),
+                gt_classes=torch.from_numpy(objects["label"].astype(np.int64)),
             ),
-            "ignore_regions": torch.tensor(xyxy[in_view & ~kept], dtype=torch.float32),
+            "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }
+        if self.with_colors:
+            whole = ImageStat.Stat(read_image(images.path(index)))
+            colors = torch.tensor([whole.mean, whole.stddev])
+            record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if view != domain_of(view):
             self.augmentation.mask(pixels, rng)
             record["plain_image"] = _to_tensor(plain, self.channel_order)
@@ -108,9 +149,9 @@ class InferenceBatches(Dataset[list[Record]]):
         by_size: dict[tuple[int, int], list[int]] = {}
         for index, size in enumerate(images.sizes.tolist()):
             by_size.setdefault(_inference_size(cfg, *size), []).append(index)
-        self.batches = []
+        self.batches, pixels = [], _INFERENCE_BATCH_PIXELS[torch.device(cfg.MODEL.DEVICE).type]
         for size, indices in by_size.items():
-            count = int(np.clip(_INFERENCE_BATCH_PIXELS // (size[0] * size[1]), 1, 8))
+            count = int(np.clip(pixels // (size[0] * size[1]), 1, 8))
             self.batches += [indices[i : i + count] for i in range(0, len(indices), count)]
 
     def __len__(self) -> int:
@@ -119,7 +160,11 @@ class InferenceBatches(Dataset[list[Record]]):
     def __getitem__(self, batch: int) -> list[Record]:
         return [
             inference_record(self.cfg, read_image(self.images.path(index)))
-            | {"file_name": self.images.path(index), "image_id": self.images.ids[index].item()}
+            | {
+                "file_name": self.images.path(index),
+                "image_id": self.images.ids[index].item(),
+                "position": index,
+            }
             for index in self.batches[batch]
         ]
 
@@ -129,7 +174,19 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _leave_signals_to_the_trainer(worker: int) -> None:
-    os.setpgrp()  # or Ctrl-C would kill the workers before the trainer has saved
+    """Ctrl-C and a cluster's SIGTERM reach a whole job, and the trainer needs its workers until it
+    has saved. So a worker heeds only its parent's SIGTERM."""
+    os.setpgrp()
+    if sys.platform == "linux":
+        parent = os.getppid()
+
+        def wait_for_the_parent() -> None:
+            while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+                pass
+            os._exit(0)
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=wait_for_the_parent, daemon=True).start()
 
 
 def load(cfg: CfgNode, batches: Dataset[Any], indices: Sequence[int]) -> Iterator[Any]:

@@ -1,6 +1,8 @@
 """Turns a budget in minutes into a number of steps."""
 
+import bisect
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -8,35 +10,89 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
+from ..config_io import flatten
+from ..data.image_set import ImageSet
+from ..evaluation.inference import detection_table
+from ..modeling import Detector
+from .self_training import judged_count, labelled_count
 from .stages import Stage, plan_stages
 from .trainer import Trainer
 
-_TIMED_STEPS = range(2, 20)  # the fewest and the most
+_TIMED_STEPS = range(
+    2, 20
+)  # the fewest and the most; the first, which builds kernels, does not count
 _TIMING_SHARE = 0.02  # of the budget, for each stage
 _LONG_RUN = 10**6
+_FREE = {
+    "ADAPT.LABELLED_TARGET",
+    "ADAPT.TRANSLATED_SOURCE",
+    "SOLVER.LR_SCHEDULER_NAME",
+    "SOLVER.STEPS",
+}
 
 
-def steps_within(minutes: float, cfg: CfgNode, build_trainer: Callable[[Stage], Trainer]) -> int:
+def steps_within(
+    minutes: float, cfg: CfgNode, build_trainer: Callable[[Stage], Trainer], target: ImageSet | None
+) -> int:
     """Times a few steps of each stage on a model that is thrown away. The timing is paid for
-    from the budget."""
+    from the budget, and so are labelling and judging."""
     started, seconds = time.perf_counter(), 60 * minutes
-    pace = sum(
-        stage.share * _seconds_a_step(build_trainer(stage), _TIMING_SHARE * seconds)
-        for stage in plan_stages(cfg, _LONG_RUN)
-    )
-    steps = max(1, int((seconds - (time.perf_counter() - started)) / pace))
+    paces: dict[tuple[str, ...], float] = {}
+    step_seconds, look_seconds = [], 0.0
+    for stage in plan_stages(cfg, _LONG_RUN):
+        if (work := _work(stage.cfg)) not in paces:
+            trainer = build_trainer(stage)
+            paces[work] = _seconds_a_step(trainer, _TIMING_SHARE * seconds)
+        step_seconds.append(paces[work])
+    if target and (
+        cfg.ADAPT.SELECT or any(s.cfg.ADAPT.LABELLED_TARGET for s in plan_stages(cfg, 1))
+    ):
+        look_seconds = _seconds_for_two_looks(cfg, trainer.model.detector, target)
+
+    stages = plan_stages(cfg, 1)
+    judgements = len(stages) * cfg.ADAPT.SELECT + 2 * bool(cfg.ADAPT.LABELLER.CONFIG)
+
+    def cost(steps: int) -> float:
+        total = judgements * judged_count(steps) * look_seconds
+        for stage, pace in zip(stages, step_seconds, strict=True):
+            total += stage.share * steps * pace
+            if target and stage.cfg.ADAPT.LABELLED_TARGET:
+                total += look_seconds * labelled_count(stage.cfg, int(stage.share * steps), target)
+        return total
+
+    left = seconds - (time.perf_counter() - started)
+    steps = max(1, bisect.bisect(range(sys.maxsize), left, key=cost) - 1)
     return comm.all_gather(steps)[0]
 
 
+def _work(cfg: CfgNode) -> tuple[str, ...]:
+    """Equal for stages whose steps cost the same."""
+    return tuple(f"{key}{value}" for key, value in flatten(cfg).items() if key not in _FREE)
+
+
 def _seconds_a_step(trainer: Trainer, allowance: float) -> float:
+    def timed(work: Callable[[], None]) -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
     durations: list[float] = []
     with EventStorage() as trainer.storage:
         for step in trainer.stage.steps[-_TIMED_STEPS.stop :]:  # where every term is on
             trainer.iter = step
-            started = time.perf_counter()
-            trainer.run_step()
-            durations.append(time.perf_counter() - started)
+            durations.append(timed(trainer.run_step))
             enough = len(durations) > _TIMED_STEPS.start and sum(durations) > allowance
             if comm.all_gather(enough)[0]:
                 break
-    return statistics.median(durations[1:])  # the first step also builds kernels
+        pace, reuse = statistics.median(durations[1:]), trainer.cfg.INPUT.REUSE
+        if reuse > 1:  # a frozen backbone remembers a view that it has seen
+            again = timed(lambda: trainer.learn_from(trainer.batches[step]))
+            pace = (pace + (reuse - 1) * again) / reuse
+    return pace
+
+
+def _seconds_for_two_looks(cfg: CfgNode, detector: Detector, target: ImageSet) -> float:
+    images, started = target.sample(4 * comm.get_world_size()), time.perf_counter()
+    for second in False, True:
+        detection_table(cfg, detector, images, second_look=second)
+    return (time.perf_counter() - started) / len(images)

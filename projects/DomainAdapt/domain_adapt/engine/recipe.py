@@ -2,40 +2,47 @@
 
 import logging
 from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.config import CfgNode
 from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 
 from .. import host
+from ..config_io import load_config
 from ..data.catalog import load_labelled
 from ..data.image_set import DROPPED, ImageSet, match_classes
-from ..evaluation.inference import Scores, headline, score_detector
-from ..files import write_json
+from ..errors import InputError
+from ..evaluation.inference import headline
+from ..files import read_json, write_json
 from ..logs import logging_to_file
 from ..modeling import DUNIT, Detector
+from . import self_training
 from .budget import steps_within
-from .building import build_model, read_model_weights, without_terms, wrap_detector
+from .building import Trained, build_model, read_model_weights, without_terms, wrap_detector
 from .fitting import fit_to_data
 from .hooks import Checkpointer, PeriodicScoring, ProgressPrinter
 from .limits import check_limits
-from .run_data import describe, load_run_data
-from .run_folder import RunFolder
+from .results import score, select
+from .run_data import RunData, describe, load_run_data
+from .run_folder import Arrays, RunFolder
 from .stages import BURN_IN, Stage, plan_stages
 from .trainer import Trainer
 from .translating import ImageTranslator, translate_set
 from .weights import Weights, read_checkpoint, read_weights, save_detector
 
 logger = logging.getLogger(__name__)
+GIVEN = "the given detector"  # beside the stages' names, which have no spaces
 
 
 class Run:
     """Building one reads and checks all input, and writes nothing."""
 
-    def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
+    def __init__(self, cfg: CfgNode, resume: bool = False, data: RunData | None = None) -> None:
         self.cfg = cfg = cfg.clone()
         cfg.defrost()
         self.resume = resume
@@ -44,7 +51,7 @@ class Run:
         cfg.OUTPUT_DIR, cfg.SEED = str(self.folder.path), max(cfg.SEED, 0)
         check_limits(cfg)
 
-        self.data = load_run_data(cfg)
+        self.data = data or load_run_data(cfg)
         self.class_names = self.data.class_names
         if Path(cfg.MODEL.WEIGHTS).is_file():
             cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
@@ -59,6 +66,11 @@ class Run:
         initial = build_model(without_terms(cfg), self.class_names, given).detector.model.cpu()
         self.initial = Weights(cfg.MODEL.WEIGHTS, initial.state_dict())
         stages = plan_stages(cfg, cfg.SOLVER.MAX_ITER)
+        if cfg.ADAPT.SELECT or any(stage.cfg.ADAPT.LABELLED_TARGET for stage in stages):
+            self.data.require("target")
+        if cfg.ADAPT.LABELLER.CONFIG:
+            load_config(cfg.ADAPT.LABELLER.CONFIG)
+        self._advice: Arrays = {}
         self._passes = {s.name: len(self.trainer(s, self.initial).model.views) for s in stages}
 
     def _drop_burn_in(self) -> None:
@@ -69,7 +81,7 @@ class Run:
 
     def trainer(self, stage: Stage, weights: Weights, source: ImageSet | None = None) -> Trainer:
         sets = self.data.views | ({"source": source} if source else {})
-        return Trainer(stage, build_model(stage.cfg, self.class_names, weights), sets)
+        return Trainer(stage, build_model(stage.cfg, self.class_names, weights), RunData(sets, {}))
 
     def translator(self) -> ImageTranslator | None:
         """None until a stage has trained one."""
@@ -99,13 +111,15 @@ class Run:
                 self.folder.require_writable(self.resume)  # again, now that nothing else can write
                 stack.enter_context(logging_to_file(self.folder.path / "log.txt"))
             stages = self._plan()
-            weights = self.initial
+            weights, candidates = self.initial, [GIVEN] * self.given_detector
             for index, stage in enumerate(stages):
-                finished = self.folder.stage_detector(stage.name)
-                if not comm.all_gather(finished.exists())[0]:
+                if stage is self._labeller_stage(stages) and self._train_labeller(stage, weights):
+                    continue
+                if not comm.all_gather(self.folder.stage_detector(stage.name).exists())[0]:
                     self._train(stage, weights, later=stages[index + 1 :])
-                weights = read_weights(str(finished))
-            return self._finish(self.detector(weights))
+                candidates.append(stage.name)
+                weights = self._weights_of(stage.name)
+            return self._finish(candidates)
 
     def _plan(self) -> list[Stage]:
         cfg, fingerprints = self.cfg, self.data.fingerprints()
@@ -117,8 +131,10 @@ class Run:
             minutes, cfg.SOLVER.MINUTES = cfg.SOLVER.MINUTES, 0.0
             if minutes:
                 logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
-                steps = steps_within(minutes, cfg, lambda stage: self.trainer(stage, self.initial))
-                cfg.SOLVER.MAX_ITER = steps
+                build = partial(self.trainer, weights=self.initial)
+                cfg.SOLVER.MAX_ITER = steps_within(
+                    minutes, cfg, build, self.data.views.get("target")
+                )
             if comm.is_main_process():
                 self.folder.save_plan(cfg, minutes, fingerprints)
         if comm.is_main_process():
@@ -131,9 +147,60 @@ class Run:
         )
         return stages
 
+    def _labeller_stage(self, stages: list[Stage]) -> Stage | None:
+        options, rounds = (
+            self.cfg.ADAPT.LABELLER,
+            [s for s in stages if s.cfg.ADAPT.LABELLED_TARGET],
+        )
+        possible = options.CONFIG and len(rounds) > 1 and len(rounds[0].steps) >= options.MIN_STEPS
+        return rounds[0] if possible else None
+
+    def _train_labeller(self, stage: Stage, weights: Weights) -> bool:
+        """Gives the stage's budget to a labeller if the detector needs one, and says whether."""
+        own = self.trained(weights)
+
+        @cache
+        def labeller() -> Run:
+            cfg = self_training.labeller_config(
+                stage, self.folder, read_json(self.folder.plan)["minutes"]
+            )
+            return Run(cfg, resume=True, data=RunData({"source": self.data.views["source"]}, {}))
+
+        def decide() -> Arrays:
+            needed = self_training.needs_labeller(stage, own, self.data)
+            try:
+                needed = needed and labeller() is not None
+            except InputError as error:
+                logger.warning("Going on without the labeller. %s", error)
+                needed = False
+            return {"needed": np.array(all(comm.all_gather(needed)))}
+
+        def train_and_consult() -> Arrays:
+            logger.info("Training a labeller in the place of %s.", stage.name)
+            (run := labeller()).execute()
+            trained = run.trained(read_weights(str(run.folder.final_model)))
+            return self_training.consult(trained, own, stage, self.data)
+
+        comm.synchronize()
+        if needed := bool(self.folder.remembered(stage, "decision", decide)["needed"]):
+            self._advice = self.folder.remembered(stage, "labeller", train_and_consult)
+        return needed
+
+    def _labelled_images(self, stage: Stage, weights: Weights) -> ImageSet:
+        views, options = self.data.views, stage.cfg.ADAPT
+        source = (options.TRANSLATED_SOURCE and self._translated_source()) or views["source"]
+        if not options.LABELLED_TARGET:
+            return source
+        label = partial(
+            self_training.label_target, stage, self.trained(weights), views["target"], self._advice
+        )
+        return self_training.mix(
+            source, views["target"], self.folder.remembered(stage, "labels", label), stage.cfg
+        )
+
     def _train(self, stage: Stage, weights: Weights, later: list[Stage]) -> None:
-        source = self._translated_source() if stage.cfg.ADAPT.TRANSLATED_SOURCE else None
-        trainer, state = self.trainer(stage, weights, source), self.folder.training_state(stage)
+        trainer = self.trainer(stage, weights, self._labelled_images(stage, weights))
+        state = self.folder.training_state(stage)
         detector = trainer.model.detector
         if state.exists():
             trainer.load_state_dict(read_checkpoint(state))
@@ -143,6 +210,7 @@ class Run:
             trainer.register_hooks([self._writers(stage, trainer.next_step, later)])
         trainer.register_hooks([Checkpointer(self.folder)])
         trainer.train(trainer.next_step, stage.steps.stop)
+        trainer.average.apply()
         if comm.is_main_process():
             if isinstance(trainer.model, DUNIT):
                 parts = detector, stage.cfg, self.class_names
@@ -169,8 +237,14 @@ class Run:
         ]
         return PeriodicWriter(writers, period)
 
-    def detector(self, weights: Weights) -> Detector:
-        return build_model(without_terms(self.cfg), self.class_names, weights).detector
+    def trained(self, weights: Weights) -> Trained:
+        detector = build_model(without_terms(self.cfg), self.class_names, weights).detector
+        return Trained(self.cfg, detector, self.class_names)
+
+    def _weights_of(self, name: str) -> Weights:
+        return (
+            self.initial if name == GIVEN else read_weights(str(self.folder.stage_detector(name)))
+        )
 
     def weights_before(self) -> Weights | None:
         """The user's own detector, or else the one at the end of burn-in."""
@@ -179,31 +253,44 @@ class Run:
         burnt_in = self.folder.stage_detector(BURN_IN)
         return read_weights(str(burnt_in)) if burnt_in.exists() else None
 
-    def _score(self, detector: Detector) -> list[dict[str, Scores]]:
-        tests = self.data.tests.values()
-        return [score_detector(self.cfg, detector, self.class_names, test) for test in tests]
-
     def _tracked_scores(self, detector: Detector) -> dict[str, float]:
+        trained = Trained(self.cfg, detector, self.class_names)
         return {
             f"test{index or ''}/{key}": results["bbox"][key]
-            for index, results in enumerate(self._score(detector))
+            for index, results in enumerate(score(trained, self.data.tests.values()))
             for key in ("AP", "AP50")
         }
 
-    def _finish(self, detector: Detector) -> dict[str, Any]:
+    def _finish(self, candidates: list[str]) -> dict[str, Any]:
+        """Keeps one of the candidates, and only then reads the test sets."""
+
+        def load(name: str) -> Trained:
+            return self.trained(self._weights_of(name))
+
+        selection: dict[str, Any] = {"chosen": candidates[-1], "candidates": {}}
+        if self.cfg.ADAPT.SELECT:
+            selection = select(candidates, load, self.data.views["target"])
         if comm.is_main_process():
+            detector = load(selection["chosen"]).detector
             save_detector(self.folder.final_model, detector, self.cfg, self.class_names)
             self.folder.save_detector_config(self.cfg)
+
         results: dict[str, Any] = {"before": None, "after": None}
-        if after := self._score(detector):
-            before = self.weights_before()
-            results["before"] = before and headline(self._score(self.detector(before))[0])
-            results["after"] = headline(after[0])
+        if tests := self.data.tests:
+            scores = cache(lambda name: score(load(name), tests.values()))
+            results["after"] = headline(scores(selection["chosen"])[0])
+            if candidates[0] in (GIVEN, BURN_IN):
+                results["before"] = headline(scores(candidates[0])[0])
+            for name, row in selection["candidates"].items():
+                row |= {key: scores(name)[0]["bbox"][key] for key in ("AP", "AP50")}
         if comm.is_main_process():
-            if after:
+            if tests:
                 write_json(
-                    self.folder.path / "scores.json", dict(zip(self.data.tests, after, strict=True))
+                    self.folder.path / "scores.json",
+                    dict(zip(tests, scores(selection["chosen"]), strict=True)),
                 )
-            if after or not self.folder.results.exists():
+            if tests or not self.folder.results.exists():
+                if selection["candidates"]:
+                    write_json(self.folder.selection, selection)
                 write_json(self.folder.results, results)
         return results

@@ -28,6 +28,11 @@ class RunData:
     def class_names(self) -> tuple[str, ...]:
         return self.views["source"].class_names
 
+    def require(self, domain: str) -> ImageSet:
+        if domain not in self.views:
+            raise InputError("This method needs the target's images. Set DATASETS.TARGET.")
+        return self.views[domain]
+
     def fingerprints(self) -> dict[str, str]:
         """By view, a digest that changes with its content but not with its place on disk."""
         return {view: _fingerprint(images) for view, images in self.views.items()}

@@ -1,19 +1,23 @@
 """A run's output folder: what is where, who may write to it, and whether it may be resumed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.config import CfgNode, get_cfg
+from detectron2.utils import comm
 from filelock import FileLock, Timeout
 
-from ..config_io import flatten, portable_settings, to_yaml
+from ..config_io import default_config, flatten, portable_settings, to_yaml
 from ..errors import InputError, listing
-from ..files import read_json, write_json, write_text
+from ..files import read_json, replacing, write_json, write_text
 from .stages import Stage
 from .weights import FORMAT_VERSION, detector_settings, write_checkpoint
+
+Arrays = dict[str, np.ndarray]
 
 # These may change on resuming. The data's own keys are compared by content instead.
 _FREE_KEYS = (
@@ -35,6 +39,8 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.translator = self.path / "translator.pth"
         self.translated = self.path / "translated"
+        self.labeller = self.path / "labeller"
+        self.selection = self.path / "selection.json"
         self.plan = self.path / "plan.json"
 
     def holds_work(self) -> bool:
@@ -43,7 +49,9 @@ class RunFolder:
             self.final_model,
             self.translator,
             self.results,
+            self.labeller,
             *self.path.glob("checkpoints/*/*.pth"),
+            *self.path.glob("checkpoints/*/*.npz"),
         ]
         if not self.plan.exists():
             files += [
@@ -94,8 +102,8 @@ class RunFolder:
             for view in sorted(plan["data"] | fingerprints)
             if plan["data"].get(view) != fingerprints.get(view)
         ]
-        stock = flatten(get_cfg())
-        then, now = stock | plan["config"], stock | portable_settings(cfg)
+        defaults = flatten(default_config())
+        then, now = defaults | plan["config"], defaults | portable_settings(cfg)
         if cfg.SOLVER.MINUTES:
             then["SOLVER.MINUTES"], now["SOLVER.MAX_ITER"] = (
                 plan["minutes"],
@@ -119,6 +127,19 @@ class RunFolder:
 
     def save_training_state(self, stage: Stage, state: dict[str, Any]) -> None:
         write_checkpoint(self.training_state(stage), state)
+
+    def remembered(self, stage: Stage, name: str, compute: Callable[[], Arrays]) -> Arrays:
+        """What all ranks compute together once, and a resumed run reads back."""
+        file = self.stage_detector(stage.name).with_name(f"{name}.npz")
+        if comm.all_gather(file.exists())[0]:
+            with np.load(file) as saved:
+                return dict(saved)
+        arrays = compute()
+        if comm.is_main_process():
+            with replacing(file) as stream:
+                np.savez(stream, allow_pickle=False, **arrays)
+        comm.synchronize()
+        return arrays
 
     def read_metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []

@@ -57,5 +57,8 @@ def score_translator(
         "KID untranslated": metrics.kernel_inception_distance(
             inception(originals(source))[0], real
         ),
+        "KID colour-matched": metrics.kernel_inception_distance(
+            inception(map(metrics.match_colors, originals(source), originals(target)))[0], real
+        ),
         "AP50 of objects": survival.evaluate()["bbox"]["AP50"],
     }

@@ -24,6 +24,11 @@ class Stage:
         return (step - self.steps.start) / len(self.steps)
 
 
+def pool_size(cfg: CfgNode, steps: int) -> int:
+    """How many different views a stage of `steps` shows."""
+    return max(1, steps * cfg.SOLVER.IMS_PER_BATCH // cfg.INPUT.REUSE)
+
+
 def plan_stages(cfg: CfgNode, total_steps: int) -> list[Stage]:
     """Divides the steps by share. The last stage always gets some; an earlier one may get none."""
     try:

@@ -15,13 +15,14 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data.image_set import ImageSet
 from ..data.loading import Record, TrainingBatches, domain_of, load
-from ..errors import DivergedError, InputError, listing
+from ..errors import DivergedError, listing
 from ..modeling import DomainAdaptiveDetector
 from ..modeling.ranks import mean_over_ranks
+from .averaging import WeightAverage
+from .run_data import RunData
 from .solver import build_optimizer, lr_factor
-from .stages import Stage
+from .stages import Stage, pool_size
 
 logger = logging.getLogger(__name__)
 MAX_SKIPPED_STEPS = 20  # in a row; fp16 may need 16 to find its loss scale
@@ -32,23 +33,26 @@ Batch = dict[str, list[Record]]
 class Trainer(TrainerBase):
     """A step depends only on the state in `state_dict`, the seed and the step's number."""
 
-    def __init__(
-        self, stage: Stage, model: DomainAdaptiveDetector, sets: dict[str, ImageSet]
-    ) -> None:
+    def __init__(self, stage: Stage, model: DomainAdaptiveDetector, data: RunData) -> None:
         super().__init__()
-        if any(domain_of(view) not in sets for view in model.views):
-            raise InputError("This method needs the target's images. Set DATASETS.TARGET.")
         self.stage, self.cfg = stage, stage.cfg
         self.model = model.train()
         for term in model.terms.values():
             term.before_training(model.detector)
+        if not self.cfg.SOLVER.TRUNK_LR_FACTOR:
+            for parameter in model.detector.trunk_parameters():
+                parameter.requires_grad_(False)
+        self.average = WeightAverage(model.detector.model, self.cfg.SOLVER.AVERAGE, stage.steps)
         self.optimizer = build_optimizer(self.cfg, model)
         device = model.detector.model.device
         self.scaler = torch.GradScaler(
             device.type, enabled=model.detector.precision == torch.float16
         )
-        views = {view: sets[domain_of(view)] for view in model.views}
-        self.batches = TrainingBatches(self.cfg, views, comm.get_rank(), comm.get_world_size())
+        views = {view: data.require(domain_of(view)) for view in model.views}
+        pool = pool_size(self.cfg, len(stage.steps)) if self.cfg.INPUT.REUSE > 1 else 0
+        self.batches = TrainingBatches(
+            self.cfg, views, comm.get_rank(), comm.get_world_size(), pool
+        )
         self.next_step = stage.steps.start
         self.skipped_steps = 0
         self._loader: Iterator[Batch] | None = None
@@ -91,6 +95,7 @@ class Trainer(TrainerBase):
             self.scaler.step(self.optimizer)
             for term in self.model.terms.values():
                 term.after_step(self.model.detector)
+            self.average.update(self.iter)
             storage.put_scalars(total_loss=sum(losses.values()), **losses)
         self.scaler.update()
 
@@ -105,7 +110,14 @@ class Trainer(TrainerBase):
                 values: Tensor = torch.stack(list(losses.values())) / passes
                 self.scaler.scale(values.sum()).backward()
             sums.append(values.detach())
-        return dict(zip(losses, mean_over_ranks(torch.stack(sums).sum(0)).tolist(), strict=True))
+        logged = self.model.logged
+        numbers = torch.stack(
+            [*logged.values(), *mean_over_ranks(torch.stack(sums).sum(0))]
+        ).tolist()
+        get_event_storage().put_scalars(
+            smoothing_hint=False, **dict(zip(logged, numbers, strict=False))
+        )
+        return dict(zip(losses, numbers[len(logged) :], strict=True))
 
     def _clip_gradients(self) -> float:
         """Returns the norm of the whole gradient before clipping."""
@@ -141,11 +153,16 @@ class Trainer(TrainerBase):
             "wrapper": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
+            "average": self.average.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.next_step = state["next_step"]
-        self.model.load_state_dict(state["wrapper"])
+        # A state that has no record of a teacher's guard starts that record afresh.
+        guards = {k: v for k, v in self.model.state_dict().items() if ".guard." in k}
+        self.model.load_state_dict(guards | state["wrapper"])
         self.optimizer.load_state_dict(state["optimizer"])
+        if "average" in state:
+            self.average.load_state_dict(state["average"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])

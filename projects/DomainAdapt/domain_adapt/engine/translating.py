@@ -91,8 +91,8 @@ class ImageTranslator:
             )
         for style in styles.to(small.device):
             with self.detector.fast_math():
-                change = self.translator.generate(content, style[None], to) - small
-            yield _add(image, 127.5 * self._reorder(change)[0])
+                (result,) = self.translator.generate([content], [style[None]], to)
+            yield _add(image, 127.5 * self._reorder(result.clamp(-1, 1) - small)[0])
 
     def _instances(self, small: Tensor, image: Image.Image, boxes: np.ndarray | None) -> Tensor:
         if boxes is not None:

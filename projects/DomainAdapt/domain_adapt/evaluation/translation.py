@@ -8,7 +8,7 @@ import lpips
 import numpy as np
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageStat
 from torch import Tensor
 from torchmetrics.image.kid import poly_mmd
 
@@ -34,6 +34,14 @@ def kernel_inception_distance(first: Tensor, second: Tensor) -> float:
     """Unbiased squared MMD under the cubic kernel, between two sets of features (N, 2048)."""
     count = min(len(first), len(second))
     return poly_mmd(first[:count].double(), second[:count].double()).item()
+
+
+def match_colors(image: Image.Image, reference: Image.Image) -> Image.Image:
+    """The baseline for KID: each channel takes the reference's mean and spread."""
+    own, wanted = ImageStat.Stat(image), ImageStat.Stat(reference)
+    levels = (np.arange(256)[:, None] - own.mean) / np.maximum(own.stddev, 1)
+    table = (levels * wanted.stddev + wanted.mean).round().clip(0, 255).astype(int)
+    return image.point(table.T.ravel().tolist())
 
 
 def _as_batch(images: Iterable[Image.Image]) -> Tensor:

@@ -1,6 +1,6 @@
 """Detectors and adaptation terms. Importing this package registers them with Detectron2."""
 
-from . import backbones, vgg  # noqa: F401
+from . import backbones, frozen_vit, vgg  # noqa: F401
 from .detectors import DETECTORS, Detector, Outputs
 from .meta_arch import DUNIT, DomainAdaptiveDetector
 from .ssd import SSD

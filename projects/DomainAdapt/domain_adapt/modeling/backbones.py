@@ -14,8 +14,14 @@ from torch import Tensor, nn
 from ..errors import InputError, suggestion
 
 
-def create_timm_model(name: str, *, pretrained: bool, folder: str = "", **options: Any) -> Any:
-    """A timm network, with weights from the Hugging Face hub or from a copy of its folder."""
+def create_timm_model(
+    name: str, *, pretrained: bool, folder: str | None = None, **options: Any
+) -> Any:
+    """A timm network, with weights from the Hugging Face hub or from a copy of its folder.
+
+    Args:
+        folder: MODEL.TIMM.FOLDER, for the network that it is about.
+    """
     if not timm.is_model(name):
         raise InputError(f"timm has no model {name}.{suggestion(name, timm.list_models())}")
     if folder:
@@ -24,10 +30,12 @@ def create_timm_model(name: str, *, pretrained: bool, folder: str = "", **option
         return timm.create_model(name, pretrained=pretrained, **options)
     except (OSError, RuntimeError) as error:
         cause = str(error).partition("\n")[0] or "no such file"
-        raise InputError(
-            f"Cannot load {name} ({cause}). With no network, set "
-            f"MODEL.TIMM.FOLDER to a folder with huggingface.co/timm/{name}'s model.safetensors."
-        ) from None
+        mend = (
+            f"set MODEL.TIMM.FOLDER to a folder with huggingface.co/timm/{name}'s model.safetensors"
+        )
+        if folder is None:
+            mend = f"set HF_HOME to a copy of a Hugging Face cache that holds timm/{name}"
+        raise InputError(f"Cannot load {name} ({cause}). With no network, {mend}.") from None
 
 
 class TimmBackbone(Backbone):

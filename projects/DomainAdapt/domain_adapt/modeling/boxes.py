@@ -1,5 +1,7 @@
 """Box geometry over whole batches. Boxes are (x1, y1, x2, y2)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -27,6 +29,13 @@ def iou(boxes: Tensor, anchors: Tensor) -> Tensor:
     """(N, G, 4) and (R, 4) to (N, G, R)."""
     shared = intersection(boxes, anchors)
     return shared / (area(boxes)[:, :, None] + area(anchors) - shared)
+
+
+def deltas_between(anchors: Tensor, boxes: Tensor, weights: Sequence[float]) -> Tensor:
+    """Box2BoxTransform.get_deltas, without its check of the anchors, which makes a GPU wait."""
+    sides, own_sides = anchors[..., 2:] - anchors[..., :2], boxes[..., 2:] - boxes[..., :2]
+    shifts = (boxes[..., :2] - anchors[..., :2] + (own_sides - sides) / 2) / sides
+    return torch.cat([shifts, (own_sides / sides).log()], dim=-1) * boxes.new_tensor(weights)
 
 
 def on_ignore_regions(regions: list[Tensor], anchors: Tensor) -> Tensor:

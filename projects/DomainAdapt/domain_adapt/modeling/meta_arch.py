@@ -4,7 +4,7 @@ from typing import Any
 
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import require_choice
 from .detectors import DETECTORS, Detector, Records
@@ -21,6 +21,7 @@ class DomainAdaptiveDetector(nn.Module):
         super().__init__()
         self.detector = detector
         self.terms: Any = nn.ModuleDict(terms)
+        self.logged: dict[str, Tensor] = {}  # by the last step
         self.views = sorted({"source"}.union(*(term.views for term in terms.values())))
         detected = (term.views for term in terms.values() if term.needs_features)
         self._detected_views = sorted({"source"}.union(*detected))
@@ -45,6 +46,7 @@ class DomainAdaptiveDetector(nn.Module):
         losses = self.detector.losses(step.outputs["source"], inputs["source"])
         for term in self.terms.values():
             losses |= term(step)
+        self.logged = step.logged
         return losses
 
 

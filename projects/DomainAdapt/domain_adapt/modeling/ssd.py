@@ -13,7 +13,7 @@ from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
-from .boxes import area, on_ignore_regions, pad_batch
+from .boxes import area, deltas_between, on_ignore_regions, pad_batch
 from .ssd_loss import (
     ANCHORS_PER_CELL,
     IGNORED,
@@ -145,12 +145,13 @@ class SSD(DenseDetector):
             regions = list(pad_batch(ignore_regions) * factors)
             labels.masked_fill_(on_ignore_regions(regions, self.anchors) & ~positive, IGNORED)
 
-        anchors = self.anchors.expand(len(boxes), -1, -1)
-        matched = boxes.take_along_dim(matches[..., None], 1).where(positive[..., None], anchors)
-        targets = self.box2box_transform.get_deltas(anchors.flatten(0, 1), matched.flatten(0, 1))
+        matched = boxes.take_along_dim(matches[..., None], 1).where(
+            positive[..., None], self.anchors
+        )
+        targets = deltas_between(self.anchors, matched, self.box2box_transform.weights)
         logits = per_anchor(predictions[0], self.num_classes + 1)
         deltas = per_anchor(predictions[1], 4)
-        return multibox_loss(logits, deltas, labels, targets.view_as(deltas), self.negative_ratio)
+        return multibox_loss(logits, deltas, labels, targets, self.negative_ratio)
 
     def decode(self, predictions: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:
         """Every anchor's box in the warped image (N, R, 4), and its scores (N, R, K)."""

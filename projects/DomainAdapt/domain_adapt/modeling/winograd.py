@@ -4,7 +4,7 @@ It needs a quarter of the multiplications (Lavin and Gray, 2016), and oneDNN has
 x86. Results match the direct convolution's to about 1e-5 of the largest value.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -33,13 +33,14 @@ _KERNEL = _on_both_axes([[6, 0, 0], [-4, -4, -4], [-4, 4, -4],
                          [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24**2
 # fmt: on
 
+_BORDERS = {0: 0, 1: 1, (0, 0): 0, (1, 1): 1}  # by padding
 _CHUNK_TILES = 600  # bounds the intermediates, which are 2.25 times the size of their input
 
 
-def _pad_to_tiles(maps: Tensor, border: int) -> Tensor:
-    """(N, C, H, W) to (N, H', W', C): whole 4x4 tiles, and a border of zeros."""
-    height, width = maps.shape[2:]
-    padding = (0, 0, border, border + -width % 4, border, border + -height % 4)
+def _pad_to_tiles(maps: Tensor, border: int, size: Sequence[int]) -> Tensor:
+    """(N, C, H, W) to (N, H', W', C): a border of zeros, and more to fill the last 4x4 tiles of a
+    result of `size`."""
+    padding = (0, 0, border, border + -size[1] % 4, border, border + -size[0] % 4)
     maps = maps.permute(0, 2, 3, 1)
     return F.pad(maps, padding) if any(padding) else maps
 
@@ -63,13 +64,18 @@ def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
     return (matrix @ tiles.reshape(matrix.shape[1], -1)).view(len(matrix), -1, tiles.shape[-1])
 
 
+def _kernels(weight: Tensor) -> Tensor:
+    return _transform(_KERNEL, weight.permute(2, 3, 0, 1))
+
+
 class _WinogradConv(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        count, _, height, width = maps.shape
-        kernels = _transform(_KERNEL, weight.permute(2, 3, 0, 1))
-        ctx.save_for_backward(maps, kernels)
-        inputs = _tiles(_pad_to_tiles(maps, 1), 6)
+    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, border: int) -> Tensor:
+        count, (height, width) = len(maps), (side + 2 * border - 2 for side in maps.shape[2:])
+        ctx.border = border
+        kernels = _kernels(weight)
+        ctx.save_for_backward(maps, weight)  # the kernels are four times its size
+        inputs = _tiles(_pad_to_tiles(maps, border, (height, width)), 6)
         padded = maps.new_empty(count, inputs.shape[3] * 4, inputs.shape[4] * 4, len(weight))
         for source, result in _chunks(inputs, _tiles(padded, 4)):
             products = _transform(_INPUT, source) @ kernels.mT
@@ -81,16 +87,19 @@ class _WinogradConv(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        maps, kernels = ctx.saved_tensors
-        for_maps, for_weight, for_bias = ctx.needs_input_grad
-        padded = _pad_to_tiles(maps, 1)
+        maps, weight = ctx.saved_tensors
+        kernels = _kernels(weight)
+        for_maps, for_weight, for_bias, _ = ctx.needs_input_grad
+        border, size = ctx.border, grad.shape[2:]
+        padded = _pad_to_tiles(maps, border, size)
         grad_padded = torch.zeros_like(padded)
-        grad_kernels = torch.zeros_like(kernels)
-        tilings = _tiles(padded, 6), _tiles(grad_padded, 6), _tiles(_pad_to_tiles(grad, 0), 4)
+        grad_kernels, started = torch.empty_like(kernels), 0
+        tilings = _tiles(padded, 6), _tiles(grad_padded, 6), _tiles(_pad_to_tiles(grad, 0, size), 4)
         for source, grad_source, grad_result in _chunks(*tilings):
             grad_products = _transform(_OUTPUT.T, grad_result)
             if for_weight:
-                grad_kernels.baddbmm_(grad_products.mT, _transform(_INPUT, source))
+                grad_kernels.baddbmm_(grad_products.mT, _transform(_INPUT, source), beta=started)
+                started = 1
             if for_maps:
                 update = _transform(_INPUT.T, grad_products @ kernels).view(grad_source.shape)
                 # Windows overlap by 2 pixels; within each of these four parts they do not.
@@ -98,12 +107,16 @@ class _WinogradConv(torch.autograd.Function):
                     for columns in slice(4), slice(4, 6):
                         grad_source[rows, columns].add_(update[rows, columns])
         height, width = maps.shape[2:]
-        grad_maps = grad_padded[:, 1 : height + 1, 1 : width + 1].permute(0, 3, 1, 2)
-        grad_weight = _transform(_KERNEL.T, grad_kernels).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+        grad_maps = grad_padded[:, border : height + border, border : width + border].permute(
+            0, 3, 1, 2
+        )
         return (
             grad_maps if for_maps else None,
-            grad_weight if for_weight else None,
+            _transform(_KERNEL.T, grad_kernels).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+            if for_weight
+            else None,
             grad.sum((0, 2, 3)) if for_bias else None,
+            None,
         )
 
 
@@ -125,10 +138,10 @@ def _conv2d(
     groups: int = 1,
 ) -> Tensor:
     plain_3x3 = weight.shape[2:] == (3, 3) and all(
-        setting in (1, (1, 1)) for setting in (stride, padding, dilation, groups)
+        setting in (1, (1, 1)) for setting in (stride, dilation, groups)
     )
-    if plain_3x3 and _pays(input, weight):
-        return _WinogradConv.apply(input, weight, bias)
+    if plain_3x3 and padding in _BORDERS and _pays(input, weight):
+        return _WinogradConv.apply(input, weight, bias, _BORDERS[padding])
     return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 

@@ -41,7 +41,6 @@ def predict(
     cfg = detector_config(weights, config_file, classes)
     merge_opts(cfg, opts)
     trained, inputs = load_trained(cfg), load_unlabelled(images, read_options(cfg))
-    positions = {inputs.path(index): index for index in range(len(inputs))}
     names = inputs.output_names(".jpg")
 
     def save_picture(index: int, found: Instances) -> None:
@@ -55,7 +54,7 @@ def predict(
     drawing: deque[Future[None]] = deque()
     with ThreadPoolExecutor() as pool:
         for record, found in detect_all(trained.cfg, trained.detector, inputs):
-            index = positions[record["file_name"]]
+            index = record["position"]
             tables[index] = tabulate_instances(index, found)
             drawing.append(pool.submit(save_picture, index, found))
             if len(drawing) > _PICTURES_IN_FLIGHT:

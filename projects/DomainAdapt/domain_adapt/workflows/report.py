@@ -16,6 +16,7 @@ from ..engine.building import build_model, without_terms
 from ..engine.recipe import Run
 from ..engine.translating import random_styles
 from ..engine.weights import read_weights
+from ..files import read_json
 from ..modeling import DomainAdaptiveDetector, Step
 from ..tables import score_rows
 from .pages import at_page_size, picture_url, write_page
@@ -35,6 +36,8 @@ def write_report(run: Run, results: dict[str, Any]) -> Path:
         views=views,
         columns=list(scored),
         scores=score_rows(scored) if scored else [],
+        selection=read_json(run.folder.selection) if run.folder.selection.exists() else None,
+        labeller=run.folder.labeller.exists(),
         curves=_curves(run.folder.read_metrics()),
         shown_score=SHOWN_SCORE,
         translations=_translations(run),

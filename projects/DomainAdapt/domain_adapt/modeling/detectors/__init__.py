@@ -1,6 +1,6 @@
 """Detectors as adaptation methods see them, by the name of their meta-architecture."""
 
-from .base import Detector, Outputs, Records
+from .base import Detector, Guesses, Outputs, Records
 from .dense import DenseDetector, RetinaNetDetector, SSDDetector, require_dense
 from .rcnn import FasterRCNNDetector
 
@@ -9,4 +9,12 @@ DETECTORS: dict[str, type[Detector]] = {
     "RetinaNet": RetinaNetDetector,
     "SSD": SSDDetector,
 }
-__all__ = ["DETECTORS", "DenseDetector", "Detector", "Outputs", "Records", "require_dense"]
+__all__ = [
+    "DETECTORS",
+    "DenseDetector",
+    "Detector",
+    "Guesses",
+    "Outputs",
+    "Records",
+    "require_dense",
+]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -16,7 +16,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from ... import host
-from ...errors import require_choice
+from ...errors import InputError, require_choice
 from ..boxes import on_ignore_regions
 from ..winograd import WinogradMode
 
@@ -41,6 +41,13 @@ class Outputs:
             )
             for index, pixels in enumerate(self.images.tensor.split(counts))
         ]
+
+
+class Guesses(NamedTuple):
+    """What a head says of each of its anchors or proposals, before any is chosen."""
+
+    logits: Tensor  # (R, K + 1), the background last
+    deltas: Tensor  # (R, K, 4), or (R, 1, 4) where the classes share a box
 
 
 class Detector(nn.Module, ABC):
@@ -114,9 +121,13 @@ class Detector(nn.Module, ABC):
         return self._losses(outputs, instances, regions, pseudo)
 
     @torch.no_grad()
-    def detect(self, records: Records) -> list[Instances]:
-        """Detections, scaled to each record's `height` and `width` where it has them."""
-        found = self._detections(self(records))
+    def detect(self, records: Records, outputs: Outputs | None = None) -> list[Instances]:
+        """Detections, scaled to each record's `height` and `width` where it has them.
+
+        Args:
+            outputs: the pass over `records`, if it has been made.
+        """
+        found = self._detections(outputs or self(records))
         return [
             detector_postprocess(
                 instances,
@@ -125,6 +136,16 @@ class Detector(nn.Module, ABC):
             )
             for instances, record in zip(found, records, strict=True)
         ]
+
+    def propose(self, outputs: Outputs) -> list[Instances] | None:
+        """The regions that a second stage would look at."""
+        return None
+
+    def guesses(self, outputs: Outputs, proposals: list[Instances] | None = None) -> list[Guesses]:
+        """One for each head. Given the same `proposals`, two detectors' rows correspond."""
+        raise InputError(
+            f"{type(self).__name__} has no soft targets. Set ADAPT.TEACHER.SOFT False."
+        )
 
     @abstractmethod
     def _detections(self, outputs: Outputs) -> list[Instances]: ...

@@ -17,7 +17,7 @@ from ..matching import TopAnchorsMatcher
 from ..ranks import mean_over_ranks
 from ..ssd import SSD, per_anchor
 from ..ssd_loss import ANCHORS_PER_CELL, IMAGE_SIZE
-from .base import Detector, Outputs, spare_regions
+from .base import Detector, Guesses, Outputs, spare_regions
 
 
 class DenseDetector(Detector):
@@ -43,6 +43,11 @@ class DenseDetector(Detector):
 
     def _detections(self, outputs: Outputs) -> list[Instances]:
         return self.model.forward_inference(outputs.images, *self.predict(outputs))
+
+    def guesses(self, outputs: Outputs, proposals: list[Instances] | None = None) -> list[Guesses]:
+        deltas = per_anchor(self.predict(outputs)[1][1], 4)
+        logits = [self.class_logits(outputs, level).flatten(1, 2) for level in self.levels]
+        return [Guesses(torch.cat(logits, dim=1).flatten(0, 1), deltas.flatten(0, 1)[:, None])]
 
     @abstractmethod
     def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
@@ -143,11 +148,10 @@ class RetinaNetDetector(DenseDetector):
         labels, boxes = model.label_anchors(anchors, instances)
         labels = spare_regions(labels, self.num_classes, anchors, regions)
 
-        model.loss_normalizer = self.loss_normalizer.item()
+        model.loss_normalizer = self.loss_normalizer
         # The focal loss is TorchScript, whose rounding changes once a process has optimised it.
         with torch.jit.optimized_execution(False):
             losses = model.losses(anchors, logits, labels, deltas, boxes)
         if not pseudo:
-            updated = self.loss_normalizer.new_tensor(model.loss_normalizer)
-            self.loss_normalizer = mean_over_ranks(updated)
+            self.loss_normalizer = mean_over_ranks(model.loss_normalizer)
         return losses

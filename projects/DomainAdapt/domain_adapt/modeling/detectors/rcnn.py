@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Instances
@@ -10,7 +12,11 @@ from torch import Tensor
 from ...errors import InputError
 from ..boxes import on_ignore_regions
 from ..ssd import per_anchor
-from .base import Detector, Outputs, spare_regions
+from .base import Detector, Guesses, Outputs, spare_regions
+
+
+def _in_fp32(outputs: Outputs) -> dict[str, Tensor]:
+    return {name: maps.float() for name, maps in outputs.features.items()}
 
 
 class FasterRCNNDetector(Detector):
@@ -28,20 +34,38 @@ class FasterRCNNDetector(Detector):
             )
         super().__init__(cfg)
 
+    def propose(self, outputs: Outputs) -> list[Instances]:
+        return self.model.proposal_generator(outputs.images, _in_fp32(outputs))[0]
+
     def _detections(self, outputs: Outputs) -> list[Instances]:
-        features = {name: maps.float() for name, maps in outputs.features.items()}
-        proposals, _ = self.model.proposal_generator(outputs.images, features)
-        return self.model.roi_heads(outputs.images, features, proposals)[0]
+        return self.model.roi_heads(outputs.images, _in_fp32(outputs), self.propose(outputs))[0]
+
+    def _first_stage(self, outputs: Outputs) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """For each level: the RPN's input, its logits (N, R) and its deltas (N, R, 4)."""
+        rpn = self.model.proposal_generator
+        levels = [outputs.features[name] for name in rpn.in_features]
+        with self.fast_math():
+            object_maps, box_maps = rpn.rpn_head(levels)
+        logits = [per_anchor([maps], 1)[..., 0] for maps in object_maps]
+        return levels, logits, [per_anchor([maps], 4) for maps in box_maps]
+
+    def guesses(self, outputs: Outputs, proposals: list[Instances] | None = None) -> list[Guesses]:
+        objectness, shifts = (torch.cat(parts, dim=1) for parts in self._first_stage(outputs)[1:])
+        # Only the inference path takes proposals as they are, and it returns no logits.
+        heads, said = self.model.roi_heads, list[tuple[Tensor, Tensor]]()
+        with heads.box_predictor.register_forward_hook(lambda *call: said.append(call[2])):
+            heads.eval()(outputs.images, _in_fp32(outputs), proposals)
+            heads.train(self.training)
+        ((logits, deltas),) = said
+        return [
+            Guesses(F.pad(objectness.view(-1, 1), (0, 1)), shifts.view(-1, 1, 4)),
+            Guesses(logits, deltas.unflatten(1, (-1, 4))),
+        ]
 
     def _losses(
         self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
     ) -> dict[str, Tensor]:
-        rpn, features = self.model.proposal_generator, outputs.features
-        levels = [features[name] for name in rpn.in_features]
-        with self.fast_math():
-            object_maps, box_maps = rpn.rpn_head(levels)
-        logits = [per_anchor([maps], 1)[..., 0] for maps in object_maps]
-        deltas = [per_anchor([maps], 4) for maps in box_maps]
+        rpn, (levels, logits, deltas) = self.model.proposal_generator, self._first_stage(outputs)
         anchors = rpn.anchor_generator(levels)
         labels, boxes = rpn.label_and_sample_anchors(anchors, instances)
         losses = rpn.losses(
@@ -54,5 +78,7 @@ class FasterRCNNDetector(Detector):
             own[~on_ignore_regions([spared], own.proposal_boxes.tensor)[0]]
             for own, spared in zip(proposals, regions, strict=True)
         ]
-        features = {name: features[name].float() for name in self.model.roi_heads.in_features}
-        return losses | self.model.roi_heads(outputs.images, features, proposals, instances)[1]
+        return (
+            losses
+            | self.model.roi_heads(outputs.images, _in_fp32(outputs), proposals, instances)[1]
+        )

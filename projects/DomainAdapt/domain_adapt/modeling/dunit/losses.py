@@ -1,11 +1,13 @@
 """The losses of DRIT and DUNIT that are more than an L1 distance."""
 
+from collections.abc import Iterable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 
-def gan_loss(logits: list[Tensor], label: float) -> Tensor:
+def gan_loss(logits: Iterable[Tensor], label: float) -> Tensor:
     """Cross-entropy against one label: the mean within each scale, summed over the scales."""
     errors = [F.binary_cross_entropy_with_logits(x, torch.full_like(x, label)) for x in logits]
     return torch.stack(errors).sum()

@@ -1,6 +1,5 @@
 """What an adaptation term is, and what it is given."""
 
-from detectron2.utils.events import get_event_storage
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
@@ -19,6 +18,7 @@ class Step:
         self.detector = detector
         self.records = records
         self.progress = progress
+        self.logged: dict[str, Tensor] = {}
         together = detector([record for view in detected for record in records[view]])
         parts = together.split([len(records[view]) for view in detected])
         self.outputs: dict[str, Outputs] = dict(zip(detected, parts, strict=True))
@@ -32,7 +32,8 @@ class Step:
         return require_dense(self.detector).class_logits(self.outputs[view], level)
 
     def log(self, name: str, value: Tensor) -> None:
-        get_event_storage().put_scalar(name, value.item(), smoothing_hint=False)
+        """The trainer reads these with the losses, so that a GPU is waited for once."""
+        self.logged[name] = value.detach().float()
 
 
 class Term(nn.Module):

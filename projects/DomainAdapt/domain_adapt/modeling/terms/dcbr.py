@@ -44,7 +44,8 @@ class ClassCounts(nn.Module):
 
     def forward(self, top_classes: Tensor, epoch: int) -> Tensor:
         new_pass = self.epoch != epoch
-        batch = sum_over_ranks(F.one_hot(top_classes, len(self.running)).sum(dim=0))
+        classes = torch.arange(len(self.running), device=top_classes.device)
+        batch = sum_over_ranks((top_classes[:, None] == classes).sum(dim=0))
         self.finished = self.running.where(new_pass, self.finished)
         self.running = self.running * ~new_pass + batch
         self.epoch.fill_(epoch)

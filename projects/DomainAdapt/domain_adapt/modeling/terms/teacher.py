@@ -8,28 +8,13 @@ from detectron2.config import CfgNode, configurable
 from detectron2.structures import Instances
 from torch import Tensor
 
+from ..collapse import CollapseGuard
 from ..detectors import Detector
 from ..ranks import mean_over_ranks
+from ..teaching import class_thresholds, pseudo_labels, soft_losses
 from .base import TERM_REGISTRY, Step, Term
 
 _SCORE_MOMENTUM = 0.9
-
-
-def class_thresholds(top_scores: Tensor, share: float, floor: float) -> Tensor:
-    """(K,) from each class's usual best score in an image. They follow the teacher's confidence,
-    which starts low on a new domain, and are lower for the classes that it is less sure of."""
-    return (share * (top_scores * top_scores.max()).sqrt()).clamp(min=floor)
-
-
-def pseudo_labels(found: Instances, thresholds: Tensor, doubt: float) -> dict[str, Any]:
-    """Confident detections become objects. Doubtful ones are ignored, not taught as background."""
-    needed = thresholds[found.pred_classes]
-    sure = found.scores >= needed
-    objects = Instances(
-        found.image_size, gt_boxes=found.pred_boxes[sure], gt_classes=found.pred_classes[sure]
-    )
-    doubtful = ~sure & (found.scores >= doubt * needed)
-    return {"instances": objects, "ignore_regions": found.pred_boxes.tensor[doubtful]}
 
 
 @TERM_REGISTRY.register()
@@ -44,6 +29,7 @@ class MeanTeacher(Term):
         self,
         *,
         student: Detector,
+        soft: bool,
         momentum: float,
         threshold_share: float,
         threshold_floor: float,
@@ -54,6 +40,8 @@ class MeanTeacher(Term):
         super().__init__()
         self.teacher = copy.deepcopy(student).requires_grad_(False).eval()
         self.register_buffer("top_scores", torch.zeros(student.num_classes))
+        self.guard = CollapseGuard(self.teacher.model)
+        self.soft = soft
         self.momentum = momentum
         self.threshold_share = threshold_share
         self.threshold_floor = threshold_floor
@@ -66,6 +54,7 @@ class MeanTeacher(Term):
         options = cfg.ADAPT.TEACHER
         return {
             "student": detector,
+            "soft": options.SOFT,
             "momentum": options.MOMENTUM,
             "threshold_share": options.THRESHOLD_SHARE,
             "threshold_floor": options.THRESHOLD_FLOOR,
@@ -82,10 +71,13 @@ class MeanTeacher(Term):
 
     @torch.no_grad()
     def after_step(self, detector: Detector) -> None:
+        if self.guard.tripped:
+            return
         own, students = self.teacher.model.state_dict(), detector.model.state_dict()
         for key, value in own.items():
             if value.is_floating_point():
                 value.lerp_(students[key], 1 - self.momentum)
+        self.guard.watch(self.teacher.model, detector.model)
 
     def _thresholds(self, detections: list[Instances]) -> Tensor:
         zeros = torch.zeros_like(self.top_scores)
@@ -99,14 +91,27 @@ class MeanTeacher(Term):
         if step.progress < self.start:
             return {}
         (view,) = self.views
-        detections = self.teacher.detect([{"image": r["plain_image"]} for r in step.records[view]])
+        plain = [{"image": record["plain_image"]} for record in step.records[view]]
+        seen = self.teacher(plain)
+        detections = self.teacher.detect(plain, seen)
         thresholds = self._thresholds(detections)
         labels = [pseudo_labels(found, thresholds, self.doubt) for found in detections]
 
         classes = torch.cat([label["instances"].gt_classes for label in labels])
-        for label, count in enumerate(classes.bincount(minlength=len(thresholds)) / len(labels)):
+        counts = mean_over_ranks(classes.bincount(minlength=len(thresholds)) / len(labels))
+        self.guard.count(counts.sum())
+        for label, count in enumerate(counts):
             step.log(f"teacher/boxes_of_class_{label}", count)
         step.log("teacher/threshold", thresholds.max())
 
-        losses = step.detector.losses(step.outputs[view], labels, pseudo=True)
+        if self.soft:
+            proposals = self.teacher.propose(seen)
+            heads = (
+                step.detector.guesses(step.outputs[view], proposals),
+                self.teacher.guesses(seen, proposals),
+            )
+            total = torch.stack(list(map(soft_losses, *heads))).sum(dim=0)
+            losses = dict(zip(("loss_cls", "loss_box_reg"), total, strict=True))
+        else:
+            losses = step.detector.losses(step.outputs[view], labels, pseudo=True)
         return {f"{name}_teacher": self.weight * loss for name, loss in losses.items()}

@@ -1,0 +1,14 @@
+# Two rounds in which the detector labels the target, and then learns from it beside the source.
+_BASE_: ../Base-RetinaNet-R18.yaml
+ADAPT:
+  TERMS: []
+  STAGES:
+    - NAME: burn-in
+      SHARE: 0.3
+      OPTS: [ADAPT.TERMS, [], SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+    - NAME: first-round
+      SHARE: 0.35
+      OPTS: [ADAPT.LABELLED_TARGET, true, SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+    - NAME: adapt
+      SHARE: 0.35
+      OPTS: [ADAPT.LABELLED_TARGET, true]

@@ -1,0 +1,4 @@
+# The mean teacher with soft targets.
+_BASE_: teacher.yaml
+ADAPT:
+  TEACHER: {SOFT: true}

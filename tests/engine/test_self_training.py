@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from domain_adapt.config_io import load_config
+from domain_adapt.data.catalog import load_labelled, load_unlabelled
+from domain_adapt.engine import results, self_training
+from domain_adapt.engine.averaging import WeightAverage
+from domain_adapt.engine.hooks import Checkpointer
+from domain_adapt.engine.weights import read_weights
+from domain_adapt.errors import StoppedError
+from domain_adapt.evaluation.detections import DETECTION
+from helpers import EAGER, TINY_LABELLER, assert_same_weights, write
+
+
+@pytest.fixture(scope="module")
+def auto(adapt, tmp_path_factory):
+    """`auto` with a tiny labeller that is always called for, and thresholds that let boxes by."""
+    labeller = write(tmp_path_factory.mktemp("config") / "labeller.yaml", TINY_LABELLER)
+    opts = [*EAGER, "ADAPT.LABELLER.CONFIG", labeller]
+    return lambda output, *more, **options: adapt(
+        output, *opts, *more, method="auto", steps=10, **options
+    )
+
+
+@pytest.fixture(scope="module")
+def whole(auto, pair, tmp_path_factory):
+    output = tmp_path_factory.mktemp("auto")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(self_training, "_LEAST_LABELLER_SKILL", 0)
+        auto(output, target=pair / "test", test=pair / "test")
+    return output
+
+
+@pytest.fixture(autouse=True)
+def _trust_the_labeller(monkeypatch):
+    monkeypatch.setattr(self_training, "_LEAST_LABELLER_SKILL", 0)
+
+
+def stages(run):
+    return sorted(file.parent.name for file in run.glob("checkpoints/*/detector.pth"))
+
+
+def test_a_labeller_takes_the_first_rounds_place_and_decides_what_is_labelled(whole):
+    assert stages(whole) == ["adapt", "burn-in"]
+    advice, labels = (
+        np.load(whole / "checkpoints" / name)
+        for name in ("first-round/labeller.npz", "adapt/labels.npz")
+    )
+    assert advice["rows"].tolist() == labels["rows"].tolist()
+    assert len(advice["found"]) > 0
+    assert "Detectors" in (whole / "report.html").read_text()
+
+
+def test_no_label_steers_it(auto, whole, pair, tmp_path):
+    bare = shutil.copytree(
+        pair / "test", tmp_path / "bare", ignore=shutil.ignore_patterns("*.json")
+    )
+    auto(tmp_path / "run", target=bare)
+    assert_same_weights(whole, tmp_path / "run")
+
+
+@pytest.mark.parametrize(("stage", "step"), [("labeller", 1), ("adapt", 7)])
+def test_it_resumes_exactly(auto, whole, pair, stage, step, tmp_path, monkeypatch):
+    def before_step(hook):
+        hook._stop_asked = (hook.trainer.stage.name, hook.trainer.iter) == (stage, step)
+
+    monkeypatch.setattr(Checkpointer, "before_step", before_step)
+    with pytest.raises(StoppedError):
+        auto(tmp_path, target=pair / "test")
+    auto(tmp_path, target=pair / "test", resume=True)
+    assert_same_weights(whole, tmp_path)
+    assert_same_weights(whole / "labeller", tmp_path / "labeller")
+
+
+def test_a_steady_detector_labels_the_target_itself(auto, tmp_path, monkeypatch):
+    monkeypatch.setattr(self_training, "needs_labeller", lambda *_: False)
+    monkeypatch.setattr(results, "choose", lambda _: "first-round")
+    auto(tmp_path)
+    assert stages(tmp_path) == ["adapt", "burn-in", "first-round"]
+    assert not (tmp_path / "labeller").exists()
+    kept, chosen = (
+        read_weights(str(tmp_path / f)).state
+        for f in ("model_final.pth", "checkpoints/first-round/detector.pth")
+    )
+    torch.testing.assert_close(kept, chosen, rtol=0, atol=0)
+
+
+def test_a_labeller_that_cannot_be_had_is_done_without(auto, tmp_path):
+    missing = TINY_LABELLER.replace("PRETRAINED: false", f"PRETRAINED: true, FOLDER: '{tmp_path}'")
+    auto(tmp_path / "run", "ADAPT.LABELLER.CONFIG", write(tmp_path / "labeller.yaml", missing))
+    assert "first-round" in stages(tmp_path / "run")
+    assert "Going on without the labeller" in (tmp_path / "run/log.txt").read_text()
+
+
+def test_a_given_detector_is_a_candidate(adapt, finished_run, pair, tmp_path):
+    scores = adapt(
+        tmp_path,
+        method="auto",
+        steps=2,
+        weights=finished_run / "model_final.pth",
+        test=pair / "test",
+    )
+    candidates = json.loads((tmp_path / "selection.json").read_text())["candidates"]
+    assert list(candidates) == ["the given detector", "first-round", "adapt"]
+    assert candidates["the given detector"]["AP50"] == scores["before"]["AP50"]
+
+
+@pytest.mark.parametrize("share", [0.25, 0.5, 0.9])
+def test_the_labelled_target_makes_up_its_share(pair, share):
+    source, target = load_labelled(pair / "source"), load_unlabelled(pair / "target")
+    cfg = load_config("methods/auto.yaml", ["ADAPT.LABELLED_SHARE", share])
+    found = np.array([(0, [1, 1, 9, 9], 1, 0.9), (2, [1, 1, 9, 9], 1, 0.9)], DETECTION)
+    mixed = self_training.mix(source, target, {"rows": np.array([3, 5, 7]), "found": found}, cfg)
+    paths = [mixed.path(index) for index in range(len(mixed))]
+    guessed = [path for path in paths if path in (target.path(3), target.path(7))]
+    assert len(guessed) / len(paths) == pytest.approx(share, abs=0.01)
+    assert set(paths) - set(guessed) == {source.path(index) for index in range(len(source))}
+    assert (
+        self_training.mix(source, target, {"rows": np.array([3]), "found": found[:0]}, cfg)
+        is source
+    )
+
+
+def test_the_weight_average_is_the_mean_over_the_end_of_a_stage():
+    model = torch.nn.Linear(1, 1)
+    average = WeightAverage(model, 0.3, range(10, 20))
+    for step in range(10, 20):
+        model.bias.data.fill_(step**2)
+        average.update(step)
+    average.apply()
+    assert model.bias.item() == pytest.approx((17**2 + 18**2 + 19**2) / 3)

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+from detectron2.structures import Boxes, Instances
+from PIL import Image
+
+from domain_adapt.config_io import load_config
+from domain_adapt.data.catalog import load_labelled, load_unlabelled
+from domain_adapt.data.image_set import ANY_CLASS
+from domain_adapt.evaluation.detections import DETECTION
+from domain_adapt.evaluation.inference import detection_table
+from domain_adapt.evaluation.label_free import Judgement, choose, judge
+from domain_adapt.evaluation.labelling import as_labels, merge_passes
+
+CFG = load_config("methods/auto.yaml", ["INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"])
+
+
+def table(*rows):
+    return np.array(list(rows), DETECTION)
+
+
+class FindsTheBrightPatch(torch.nn.Module):
+    def __init__(self, score=0.9, shift=0):
+        super().__init__()
+        self.score, self.shift = score, shift
+
+    def detect(self, records):
+        return [self._find(record) for record in records]
+
+    def _find(self, record):
+        y, x = torch.where(record["image"][0] > 127)
+        box = (
+            torch.stack([x.min(), y.min(), x.max() + 1, y.max() + 1])
+            * record["height"]
+            / record["image"].shape[1]
+        )
+        return Instances(
+            (record["height"], record["width"]),
+            pred_boxes=Boxes(box[None] + torch.tensor([self.shift, 0] * 2)),
+            scores=torch.tensor([self.score]),
+            pred_classes=torch.tensor([0]),
+        )
+
+
+@pytest.fixture
+def patch(tmp_path):
+    image = Image.new("RGB", (96, 64))
+    image.paste("white", (8, 12, 40, 48))
+    image.save(tmp_path / "a.png")
+    return load_unlabelled(tmp_path)
+
+
+def test_a_second_look_finds_the_object_in_the_same_place(patch):
+    found = detection_table(CFG, FindsTheBrightPatch(), patch, second_look=True)
+    assert found["xyxy"][0] == pytest.approx([8, 12, 40, 48], abs=0.5)
+
+
+def test_steadiness_is_high_for_a_right_detector_and_0_for_a_blind_one(patch):
+    right, biased, blind = (
+        judge(CFG, FindsTheBrightPatch(**o), ["a"], patch)
+        for o in ({}, {"shift": 4}, {"score": 0.1})
+    )
+    assert right == pytest.approx((100, 1))
+    assert 0 < biased.steadiness < 50
+    assert blind == (0, 0)
+
+
+def test_passes_merge_by_image_and_class():
+    first = table(
+        (0, [0, 0, 10, 10], 0, 0.8), (0, [0, 0, 10, 10], 1, 0.4), (2, [0, 0, 9, 9], 0, 0.6)
+    )
+    second = table((0, [0, 0, 10, 15], 0, 0.4))
+    merged = merge_passes([first, second, table()], [1, 2, 1])
+    assert merged[["image", "label"]].tolist() == [(0, 0), (0, 1), (2, 0)]
+    assert merged["score"] == pytest.approx([(0.8 + 2 * 0.4) / 4, 0.4 / 4, 0.6 / 4])
+    assert merged["xyxy"][0] == pytest.approx([0, 0, 10, (0.64 * 10 + 0.16 * 15) / 0.8])
+    assert len(merge_passes([table(), table()], [1, 1])) == 0
+
+
+def test_confident_detections_become_objects_and_doubtful_ones_regions(patch):
+    found = table(*[(0, [0, 0, 5, 5], 0, score) for score in (0.8, 0.61, 0.59, 0.37, 0.35)])
+    labelled = as_labels(patch, found, ["a"], CFG.ADAPT.TEACHER)  # over 0.75 * 0.8, and 0.6 of that
+    assert (
+        labelled.boxes[["label", "ignore"]].tolist() == [(0, False)] * 2 + [(ANY_CLASS, True)] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("judgements", "chosen"),
+    [
+        ([(30, 4), (50, 5), (46, 5)], 2),
+        ([(30, 4), (50, 5), (20, 5)], 1),
+        ([(30, 4), (90, 1)], 0),
+        ([(0, 0), (0, 0)], 1),
+    ],
+)
+def test_the_last_sound_detector_is_chosen(judgements, chosen):
+    assert choose({index: Judgement(*row) for index, row in enumerate(judgements)}) == chosen
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_taking_rows_keeps_each_image_with_its_boxes(pair, seed):
+    images, rows = load_labelled(pair / "source"), np.random.default_rng(seed).integers(12, size=20)
+    assert list(images.take(rows)) == [images[row] for row in rows]
