@@ -1,123 +1,165 @@
-"""Times training beside the peers, interleaved in one run, and prints the ratios.
-
-A step is forward, backward and the optimiser, on images that are already in memory. I³Net's
-images are half source and half target, with every term on. Weights are random: speed needs none.
-"""
+"""Times us beside each peer, taking turns in one run, and prints the ratios with their spread."""
 
 import argparse
+import logging
+import math
 import multiprocessing
 import resource
 import statistics
+import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from detectron2.utils.events import EventStorage
 from tabulate import tabulate
-from torchvision.models.detection import ssd300_vgg16
 
 from domain_adapt import host
-from domain_adapt.config_io import load_config
-from domain_adapt.data.synthetic import generate_pair
-from domain_adapt.engine.recipe import Run
-from domain_adapt.engine.stages import plan_stages
-from domain_adapt.engine.trainer import Trainer
+from speed import Work, commands, scoring, training
+from speed.scenes import Scene, scenes
 
-PEER = "torchvision ssd300_vgg16"
-METHODS = {"SSD300, source-only": "source-only", "SSD300 with I³Net": "i3net"}
-Step = Callable[[], None]
+Contenders = dict[str, Callable[[Scene], Work]]
 
-
-def _trainer(method: str, pair: Path, images: int) -> Trainer:
-    opts = {
-        "DATASETS.PAIR": pair,
-        "OUTPUT_DIR": pair / "unused",
-        "MODEL.TIMM.PRETRAINED": False,
-        "SOLVER.BASE_LR": 1e-8,
-        "SOLVER.IMS_PER_BATCH": images if method == "source-only" else images // 2,
-    }
-    run = Run(load_config(f"ssd300/{method}.yaml", [x for item in opts.items() for x in item]))
-    return run.trainer(plan_stages(run.cfg, 1000)[0], run.initial)
-
-
-def our_step(method: str, pair: Path, images: int) -> Step:
-    host.keep_freed_memory()
-    trainer = _trainer(method, pair, images)
-    trainer.iter = 999
-    return partial(trainer.learn_from, trainer.batches[0])
-
-
-def peer_step(pair: Path, images: int) -> Step:
-    device = host.default_device()
-    records = _trainer("source-only", pair, images).batches[0]["source"]
-    pixels = [record["image"].contiguous().to(device) / 255 for record in records]
-    truths = [record["instances"].to(device) for record in records]
-    targets = [{"boxes": t.gt_boxes.tensor, "labels": t.gt_classes + 1} for t in truths]
-    model = ssd300_vgg16(weights_backbone=None, num_classes=4).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-8, momentum=0.9, weight_decay=5e-4)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        sum(model(pixels, targets).values()).backward()
-        optimizer.step()
-
-    return step
+# In each race the peer comes first.
+RACES: dict[str, Contenders] = {
+    "ssd": {
+        "SSD300 step: torchvision": training.torchvision_ssd,
+        "torchvision in our formats": partial(training.torchvision_ssd, our_formats=True),
+        "ours": partial(training.our_ssd, method="source-only"),
+        "ours with I³Net": partial(training.our_ssd, method="i3net"),
+    },
+    "retinanet": {
+        "RetinaNet-R50 step: `DefaultTrainer`": training.detectron2_retinanet,
+        "`DefaultTrainer` in our formats": partial(training.detectron2_retinanet, our_formats=True),
+        "ours": training.our_retinanet,
+    },
+    "predict-retinanet": {
+        "`predict`, RetinaNet-R50: `DefaultPredictor`": commands.default_predictor,
+        "ours": commands.our_retinanet,
+    },
+    "predict-ssd": {
+        "`predict`, SSD300: torchvision": commands.torchvision_ssd,
+        "ours": commands.our_ssd,
+    },
+    "dunit": {
+        "DUNIT step: plain fp32": partial(training.dunit, plain=True),
+        "ours": training.dunit,
+    },
+    "translate": {
+        "`translate`: plain fp32": partial(commands.translate, plain=True),
+        "ours": commands.translate,
+    },
+    "voc": {"VOC AP: `voc_eval`": scoring.detectron2_voc, "ours": scoring.our_voc},
+    "coco": {"COCO AP: `pycocotools`": scoring.pycocotools, "ours": scoring.our_coco},
+    "check": {"`check`: decoding with Pillow": commands.pillow, "ours": commands.check},
+}
+_WARMED_UP = ("ssd", "retinanet", "dunit")  # users run the others once, cold
+_work: Work  # of this process
 
 
-@cache
-def _step(name: str, pair: Path, images: int) -> Step:
-    return peer_step(pair, images) if name == PEER else our_step(METHODS[name], pair, images)
+class Turn(NamedTuple):
+    seconds: float
+    peak_gib: float
+    result: Any
 
 
-def measure(name: str, pair: Path, images: int) -> tuple[float, float]:
-    """One step's images a second, and the peak memory of this process in GiB."""
-    step = _step(name, pair, images)
-    with EventStorage():
-        started = time.perf_counter()
-        step()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        rate = images / (time.perf_counter() - started)
-    return rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+def _silence_the_peers() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable()
+
+
+def _set_up(prepare: Callable[[Scene], Work], scene: Scene, warm_up: bool) -> None:
+    global _work
+    _silence_the_peers()
+    multiprocessing.set_start_method("fork", force=True)  # as in a user's process
+    _work = prepare(scene)
+    if warm_up:
+        _work()
+
+
+def _take_turn() -> Turn:
+    started = time.perf_counter()
+    result = _work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+        return Turn(
+            time.perf_counter() - started, torch.cuda.max_memory_allocated() / 2**30, result
+        )
+    return Turn(time.perf_counter() - started, _peak_gib(), result)
+
+
+def _peak_gib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _process() -> ProcessPoolExecutor:
+    """One for each contender, so that allocator settings and peak memory stay its own."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+
+
+def race(name: str, scene: Scene, rounds: int) -> list[list[str]]:
+    """For each contender: its seconds, its speed over the peer's, and its peak memory."""
+    with ExitStack() as stack:
+        processes = [stack.enter_context(_process()) for _ in RACES[name]]
+        for process, prepare in zip(processes, RACES[name].values(), strict=True):
+            process.submit(_set_up, prepare, scene, name in _WARMED_UP).result()
+        by_round = [[each.submit(_take_turn).result() for each in processes] for _ in range(rounds)]
+    by_contender, rows = list(zip(*by_round, strict=True)), []
+    peers = by_contender[0]
+    for turns in by_contender:
+        if turns[0].result and not math.isclose(turns[0].result, peers[0].result, abs_tol=1e-6):
+            sys.exit(f"{name}: we got {turns[0].result}, and the peer {peers[0].result}.")
+        ratios = [peer.seconds / own.seconds for peer, own in zip(peers, turns, strict=True)]
+        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+        seconds = statistics.median(turn.seconds for turn in turns)
+        rows.append(
+            [f"{seconds:.2f}", "" if turns is peers else ratio, f"{turns[-1].peak_gib:.2f}"]
+        )
+    return rows
 
 
 def main() -> None:
+    multiprocessing.set_forkserver_preload(
+        ["detectron2.engine", "domain_adapt.workflows.train_net"]
+    )
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=8, help="in a step; an even number")
-    parser.add_argument("--rounds", type=int, default=5, help="after two that warm up")
+    parser.add_argument("--only", nargs="+", choices=RACES, help="some of the races")
+    parser.add_argument(
+        "--scenes", nargs="+", choices=["small", "large"], default=["small", "large"]
+    )
+    parser.add_argument("--images", type=int, default=2, help="in a step; an even number")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    _silence_the_peers()
 
-    with ExitStack() as stack:
-        pair = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        generate_pair(pair, source=16, target=16, test=1, size=300)
-        # A process each, so that our allocator settings and peak memory stay our own.
-        spawn = multiprocessing.get_context("spawn")
-        workers = {
-            name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in [PEER, *METHODS]
-        }
-        rounds = [
-            {
-                name: w.submit(measure, name, pair, options.images).result()
-                for name, w in workers.items()
-            }
-            for _ in range(2 + options.rounds)
-        ][2:]
-
-    rows = []
-    for name in workers:
-        ratios = [results[name][0] / results[PEER][0] for results in rounds]
-        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        rate = statistics.median(results[name][0] for results in rounds)
-        rows.append([name, rate, ratio, rounds[-1][name][1]])
-    device = torch.device(host.default_device())
+    device, rows = torch.device(host.default_device()), []
     precision = host.choose_precision("auto", device)
     print(f"{device}, {torch.get_num_threads()} threads, ours in {precision}")
-    print(tabulate(rows, ["", "images a second", "times the peer", "peak GiB"], "pipe", ".2f"))
+    with tempfile.TemporaryDirectory() as folder:
+        chosen = {name: scenes(Path(folder), options.images)[name] for name in options.scenes}
+        for scene in chosen.values():
+            scene.retinanet()
+        for name in options.only or RACES:
+            parts = [race(name, scene, options.rounds) for scene in chosen.values()]
+            for contender, *cells in zip(RACES[name], *parts, strict=True):
+                rows.append([contender, *(cell for part in cells for cell in part)])
+                print(*rows[-1], sep="  ", file=sys.stderr)
+        headers = [header for name in chosen for header in (f"{name}: s", "speed", "GiB")]
+        print(tabulate(rows, ["", *headers], "pipe", disable_numparse=True))
+        if not options.only:
+            for name, scene in chosen.items():
+                print(f"Waiting for data, {name}: {training.data_wait(scene):.1%} of a step")
+            for arguments in ["--help"], ["adapt", "--mistyped"]:
+                seconds = statistics.median(
+                    commands.seconds_to_answer(*arguments) for _ in range(5)
+                )
+                print(f"domainadapt {' '.join(arguments)}: {seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,127 @@
+"""Commands on a folder, from loading the weights to writing the last file."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import torch
+from detectron2.engine import DefaultPredictor
+from detectron2.evaluation.coco_evaluation import instances_to_coco_json
+from PIL import Image
+from torchvision.io import decode_image
+from torchvision.models.detection import ssd300_vgg16
+
+import domain_adapt
+from domain_adapt import host
+from domain_adapt.config_io import load_config
+from domain_adapt.engine.building import build_model
+from domain_adapt.engine.weights import save_detector
+
+from . import Work
+from .scenes import RETINANET, Scene
+from .training import dunit_trainer, make_plain
+
+
+def _folder(scene: Scene) -> Path:
+    return scene.images(4 * scene.batch)
+
+
+def _output(scene: Scene) -> Path:
+    return Path(tempfile.mkdtemp(dir=scene.folder))
+
+
+def our_retinanet(scene: Scene) -> Work:
+    weights, opts = scene.folder / "retinanet.pth", scene.retinanet_opts()
+    options = {"config_file": RETINANET, "classes": scene.class_names, "opts": opts}
+    return lambda: domain_adapt.predict(_folder(scene), weights, _output(scene), **options) and None
+
+
+def default_predictor(scene: Scene) -> Work:
+    cfg = scene.retinanet()
+
+    def predict() -> None:
+        predictor, rows = DefaultPredictor(cfg), []
+        for index, file in enumerate(_folder(scene).glob("*.jpg")):
+            found = predictor(cv2.imread(str(file)))["instances"]
+            rows += instances_to_coco_json(found.to("cpu"), index)
+        (_output(scene) / "predictions.json").write_text(json.dumps(rows))
+
+    return predict
+
+
+def our_ssd(scene: Scene) -> Work:
+    cfg, weights = (
+        load_config("Base-SSD300.yaml", ["MODEL.TIMM.PRETRAINED", False]),
+        _output(scene) / "ssd.pth",
+    )
+    save_detector(
+        weights, build_model(cfg, scene.class_names, None).detector, cfg, scene.class_names
+    )
+    return lambda: domain_adapt.predict(_folder(scene), weights, _output(scene)) and None
+
+
+def torchvision_ssd(scene: Scene) -> Work:
+    def build() -> torch.nn.Module:
+        return ssd300_vgg16(weights_backbone=None, num_classes=scene.classes + 1).eval()
+
+    device, weights = host.default_device(), _output(scene) / "ssd.pth"
+    torch.save(build().state_dict(), weights)
+
+    @torch.no_grad()
+    def predict() -> None:
+        model, rows = build().to(device), []
+        model.load_state_dict(torch.load(weights))
+        for file in _folder(scene).glob("*.jpg"):
+            (found,) = model([decode_image(str(file)).to(device) / 255])
+            rows.append({key: values.tolist() for key, values in found.items()})
+        (_output(scene) / "predictions.json").write_text(json.dumps(rows))
+
+    return predict
+
+
+def translate(scene: Scene, plain: bool = False) -> Work:
+    if plain:
+        make_plain()
+    trainer, weights = dunit_trainer(scene), _output(scene) / "translator.pth"
+    save_detector(
+        weights,
+        trainer.model.detector,
+        trainer.cfg,
+        scene.class_names,
+        translator=trainer.model.terms["Translation"].translator,
+    )
+    return lambda: domain_adapt.translate(_folder(scene), weights, _output(scene)) and None
+
+
+def check(scene: Scene) -> Work:
+    def first_check() -> None:
+        os.environ["XDG_CACHE_HOME"] = str(_output(scene))
+        domain_adapt.check(scene.images(2 * scene.scored))
+
+    return first_check
+
+
+def pillow(scene: Scene) -> Work:
+    files = list(scene.images(2 * scene.scored).glob("*.jpg"))
+
+    def decode() -> None:
+        for file in files:
+            with Image.open(file) as image:
+                image.load()
+
+    return decode
+
+
+def seconds_to_answer(*arguments: str) -> float:
+    started = time.perf_counter()
+    subprocess.run(
+        [Path(sys.executable).with_name("domainadapt"), *arguments],
+        capture_output=True,
+        check=False,
+    )
+    return time.perf_counter() - started
