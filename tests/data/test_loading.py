@@ -101,10 +101,11 @@ def test_degrading_changes_pixels_and_leaves_boxes(views):
 
 
 def test_a_pool_comes_round_again_in_a_new_order(views):
-    batches = TrainingBatches(config("INPUT.MOSAIC", 0.5), views, pool=8)
-    seen = [image.numpy().tobytes() for step in range(4) for image in pixels(batches[step])]
-    assert sorted(seen[:8]) == sorted(set(seen)) == sorted(seen[8:])
-    assert seen[:8] != seen[8:]
+    batches = TrainingBatches(config("INPUT.MOSAIC", 0.5, "INPUT.REUSE", 2), views, distinct=8)
+    seen = [image.numpy().tobytes() for step in range(6) for image in pixels(batches[step])]
+    assert sorted(seen[:8]) == sorted(seen[8:16])
+    assert seen[:8] != seen[8:16]
+    assert len(set(seen)) == 16
 
 
 def test_each_pass_sees_every_image_once_in_a_new_order(views):

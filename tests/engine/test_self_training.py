@@ -7,7 +7,7 @@ import torch
 
 from domain_adapt.config_io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
-from domain_adapt.engine import results, self_training
+from domain_adapt.engine import budget, labeller, results, self_training
 from domain_adapt.engine.averaging import WeightAverage
 from domain_adapt.engine.hooks import Checkpointer
 from domain_adapt.engine.weights import read_weights
@@ -19,8 +19,8 @@ from helpers import EAGER, TINY_LABELLER, assert_same_weights, write
 @pytest.fixture(scope="module")
 def auto(adapt, tmp_path_factory):
     """`auto` with a tiny labeller that is always called for, and thresholds that let boxes by."""
-    labeller = write(tmp_path_factory.mktemp("config") / "labeller.yaml", TINY_LABELLER)
-    opts = [*EAGER, "ADAPT.LABELLER.CONFIG", labeller]
+    config = write(tmp_path_factory.mktemp("config") / "labeller.yaml", TINY_LABELLER)
+    opts = [*EAGER, "ADAPT.LABELLER.CONFIG", config]
     return lambda output, *more, **options: adapt(
         output, *opts, *more, method="auto", steps=10, **options
     )
@@ -30,14 +30,14 @@ def auto(adapt, tmp_path_factory):
 def whole(auto, pair, tmp_path_factory):
     output = tmp_path_factory.mktemp("auto")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(self_training, "_LEAST_LABELLER_SKILL", 0)
+        patch.setattr(labeller, "_LEAST_SKILL", 0)
         auto(output, target=pair / "test", test=pair / "test")
     return output
 
 
 @pytest.fixture(autouse=True)
 def _trust_the_labeller(monkeypatch):
-    monkeypatch.setattr(self_training, "_LEAST_LABELLER_SKILL", 0)
+    monkeypatch.setattr(labeller, "_LEAST_SKILL", 0)
 
 
 def stages(run):
@@ -77,7 +77,7 @@ def test_it_resumes_exactly(auto, whole, pair, stage, step, tmp_path, monkeypatc
 
 
 def test_a_steady_detector_labels_the_target_itself(auto, tmp_path, monkeypatch):
-    monkeypatch.setattr(self_training, "needs_labeller", lambda *_: False)
+    monkeypatch.setattr(labeller, "_is_needed", lambda *_: False)
     monkeypatch.setattr(results, "choose", lambda _: "first-round")
     auto(tmp_path)
     assert stages(tmp_path) == ["adapt", "burn-in", "first-round"]
@@ -123,6 +123,14 @@ def test_the_labelled_target_makes_up_its_share(pair, share):
         self_training.mix(source, target, {"rows": np.array([3]), "found": found[:0]}, cfg)
         is source
     )
+
+
+def test_labelling_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "_seconds_a_step", lambda *_: 1000.0)
+    monkeypatch.setattr(budget, "_seconds_for_two_looks", lambda *_: 100.0)
+    adapt(tmp_path, method="auto", steps=None, minutes=180)
+    # Of 10,800 s, five judgements of 8 images take 4,000, and two rounds of 2 images 400.
+    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 6
 
 
 def test_the_weight_average_is_the_mean_over_the_end_of_a_stage():

@@ -134,6 +134,9 @@ class ImageSet(Sequence[dict[str, Any]]):
     def sample(self, count: int) -> Self:
         return self.take(self.spread(count))
 
+    def with_objects(self) -> Self:
+        return self.take(np.unique(self.objects["image"]))
+
     def take(self, rows: np.ndarray) -> Self:
         """The images at these positions, which may repeat."""
         columns = {key: getattr(self, key)[rows] for key in ("paths", "names", "ids", "sizes")}

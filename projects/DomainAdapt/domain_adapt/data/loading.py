@@ -1,6 +1,7 @@
 """Batches. Which image fills a slot, and how it is augmented, follows from (seed, step, slot), so
 resuming, workers and ranks need no shared state."""
 
+import math
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ from .image_set import ImageSet
 from .images import read_image
 
 Record = dict[str, Any]
+_LARGEST_POOL = 1024  # so that a frozen backbone can remember it
 _INFERENCE_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # more would cost a CPU memory, for no gain
 
 
@@ -73,14 +75,21 @@ def _mosaic(
 class TrainingBatches(Dataset[dict[str, list[Record]]]):
     """Indexed by step. An item holds this rank's records of each view.
 
-    With a `pool`, only that many records are ever made, and they come round again.
+    With INPUT.REUSE, the `distinct` records of a stage form pools, and each pool is shown that many
+    times before the next.
     """
 
     def __init__(
-        self, cfg: CfgNode, views: dict[str, ImageSet], rank: int = 0, ranks: int = 1, pool: int = 0
+        self,
+        cfg: CfgNode,
+        views: dict[str, ImageSet],
+        rank: int = 0,
+        ranks: int = 1,
+        distinct: int = 1,
     ) -> None:
         self.views = views
-        self.pool = pool
+        self.reuse = cfg.INPUT.REUSE
+        self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
         self.with_colors = cfg.MODEL.META_ARCHITECTURE == "DUNIT"  # of a crop's whole image
         self.mosaic = cfg.INPUT.MOSAIC
         self.seed = cfg.SEED
@@ -93,9 +102,12 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         return {view: [self.record(view, step, slot) for slot in self.slots] for view in self.views}
 
     def record(self, view: str, step: int, slot: int) -> Record:
-        if self.pool:
+        if self.reuse > 1:
             turn, position = divmod(step * self.batch_size + slot, self.pool)
-            step, slot = divmod(_shuffled(self.seed, 0, turn, self.pool)[position], self.batch_size)
+            number = (
+                turn // self.reuse * self.pool + _shuffled(self.seed, 0, turn, self.pool)[position]
+            )
+            step, slot = divmod(number, self.batch_size)
         images, stream = self.views[view], zlib.crc32(view.encode())
         epoch, position = divmod(step * self.batch_size + slot, len(images))
         index = _shuffled(self.seed, stream, epoch, len(images))[position]

@@ -13,17 +13,16 @@ from detectron2.utils.events import EventStorage
 from ..config_io import flatten
 from ..data.image_set import ImageSet
 from ..evaluation.inference import detection_table
+from ..evaluation.label_free import judged_count
 from ..modeling import Detector
-from .self_training import judged_count, labelled_count
+from .self_training import labelled_count
 from .stages import Stage, plan_stages
 from .trainer import Trainer
 
-_TIMED_STEPS = range(
-    2, 20
-)  # the fewest and the most; the first, which builds kernels, does not count
+_TIMED_STEPS = range(2, 20)  # the fewest and the most
 _TIMING_SHARE = 0.02  # of the budget, for each stage
 _LONG_RUN = 10**6
-_FREE = {
+_FREE_KEYS = {  # they do not change what a step costs
     "ADAPT.LABELLED_TARGET",
     "ADAPT.TRANSLATED_SOURCE",
     "SOLVER.LR_SCHEDULER_NAME",
@@ -37,28 +36,21 @@ def steps_within(
     """Times a few steps of each stage on a model that is thrown away. The timing is paid for
     from the budget, and so are labelling and judging."""
     started, seconds = time.perf_counter(), 60 * minutes
-    paces: dict[tuple[str, ...], float] = {}
-    step_seconds, look_seconds = [], 0.0
-    for stage in plan_stages(cfg, _LONG_RUN):
-        if (work := _work(stage.cfg)) not in paces:
+    stages, paces = plan_stages(cfg, _LONG_RUN), {}
+    for stage in stages:
+        if _work(stage.cfg) not in paces:
             trainer = build_trainer(stage)
-            paces[work] = _seconds_a_step(trainer, _TIMING_SHARE * seconds)
-        step_seconds.append(paces[work])
-    if target and (
-        cfg.ADAPT.SELECT or any(s.cfg.ADAPT.LABELLED_TARGET for s in plan_stages(cfg, 1))
-    ):
-        look_seconds = _seconds_for_two_looks(cfg, trainer.model.detector, target)
-
-    stages = plan_stages(cfg, 1)
+            paces[_work(stage.cfg)] = _seconds_a_step(trainer, _TIMING_SHARE * seconds)
+    pace = sum(stage.share * paces[_work(stage.cfg)] for stage in stages)
+    rounds = [stage for stage in stages if stage.cfg.ADAPT.LABELLED_TARGET]
     judgements = len(stages) * cfg.ADAPT.SELECT + 2 * bool(cfg.ADAPT.LABELLER.CONFIG)
+    looking = 0.0
+    if target and (rounds or judgements):
+        looking = _seconds_for_two_looks(cfg, trainer.model.detector, target)
 
     def cost(steps: int) -> float:
-        total = judgements * judged_count(steps) * look_seconds
-        for stage, pace in zip(stages, step_seconds, strict=True):
-            total += stage.share * steps * pace
-            if target and stage.cfg.ADAPT.LABELLED_TARGET:
-                total += look_seconds * labelled_count(stage.cfg, int(stage.share * steps), target)
-        return total
+        labelled = (labelled_count(s.cfg, int(s.share * steps), len(target or ())) for s in rounds)
+        return steps * pace + looking * (sum(labelled) + judgements * judged_count(steps))
 
     left = seconds - (time.perf_counter() - started)
     steps = max(1, bisect.bisect(range(sys.maxsize), left, key=cost) - 1)
@@ -67,7 +59,7 @@ def steps_within(
 
 def _work(cfg: CfgNode) -> tuple[str, ...]:
     """Equal for stages whose steps cost the same."""
-    return tuple(f"{key}{value}" for key, value in flatten(cfg).items() if key not in _FREE)
+    return tuple(f"{key}{value}" for key, value in flatten(cfg).items() if key not in _FREE_KEYS)
 
 
 def _seconds_a_step(trainer: Trainer, allowance: float) -> float:
@@ -84,8 +76,10 @@ def _seconds_a_step(trainer: Trainer, allowance: float) -> float:
             enough = len(durations) > _TIMED_STEPS.start and sum(durations) > allowance
             if comm.all_gather(enough)[0]:
                 break
-        pace, reuse = statistics.median(durations[1:]), trainer.cfg.INPUT.REUSE
-        if reuse > 1:  # a frozen backbone remembers a view that it has seen
+        pace = statistics.median(durations[1:])  # the first step also builds kernels
+        if (
+            reuse := trainer.cfg.INPUT.REUSE
+        ) > 1:  # a frozen backbone remembers a view that it has seen
             again = timed(lambda: trainer.learn_from(trainer.batches[step]))
             pace = (pace + (reuse - 1) * again) / reuse
     return pace

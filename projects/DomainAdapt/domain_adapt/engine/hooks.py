@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 from detectron2.engine import HookBase
+from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
-from detectron2.utils.events import EventWriter, get_event_storage
+from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter, get_event_storage
 
 from ..errors import StoppedError
 from ..modeling.ranks import sum_over_ranks
@@ -98,3 +99,16 @@ class ProgressPrinter(EventWriter):
         left = timedelta(seconds=round(pace * (self.stage.steps.stop - done + self.later_work)))
         line = "%s  step %d/%d  loss %.3f  %.2f s a step  %s left"
         logger.info(line, self.stage.name, done, self.total_steps, loss, pace, left)
+
+
+def metric_writers(folder: RunFolder, stage: Stage, first_step: int, later_work: float) -> HookBase:
+    """To the terminal, metrics.json and TensorBoard, which forget a stopped run's last steps."""
+    folder.forget_metrics_from(first_step)
+    total = stage.cfg.SOLVER.MAX_ITER
+    period = max(1, min(20, total // 10))
+    writers = [
+        ProgressPrinter(stage, first_step, total, later_work),
+        JSONWriter(str(folder.metrics), period),
+        TensorboardXWriter(str(folder.path / "tensorboard"), period, purge_step=first_step),
+    ]
+    return PeriodicWriter(writers, period)

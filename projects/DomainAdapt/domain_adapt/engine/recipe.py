@@ -2,32 +2,28 @@
 
 import logging
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from detectron2.config import CfgNode
-from detectron2.engine.hooks import PeriodicWriter
+from detectron2.engine import HookBase
 from detectron2.utils import comm
-from detectron2.utils.events import JSONWriter, TensorboardXWriter
 
 from .. import host
 from ..config_io import load_config
 from ..data.catalog import load_labelled
 from ..data.image_set import DROPPED, ImageSet, match_classes
-from ..errors import InputError
-from ..evaluation.inference import headline
-from ..files import read_json, write_json
 from ..logs import logging_to_file
 from ..modeling import DUNIT, Detector
 from . import self_training
 from .budget import steps_within
 from .building import Trained, build_model, read_model_weights, without_terms, wrap_detector
 from .fitting import fit_to_data
-from .hooks import Checkpointer, PeriodicScoring, ProgressPrinter
+from .hooks import Checkpointer, PeriodicScoring, metric_writers
+from .labeller import advice_if_needed, replaceable_stage
 from .limits import check_limits
-from .results import score, select
+from .results import GIVEN, finish, score
 from .run_data import RunData, describe, load_run_data
 from .run_folder import Arrays, RunFolder
 from .stages import BURN_IN, Stage, plan_stages
@@ -36,7 +32,6 @@ from .translating import ImageTranslator, translate_set
 from .weights import Weights, read_checkpoint, read_weights, save_detector
 
 logger = logging.getLogger(__name__)
-GIVEN = "the given detector"  # beside the stages' names, which have no spaces
 
 
 class Run:
@@ -70,7 +65,7 @@ class Run:
             self.data.require("target")
         if cfg.ADAPT.LABELLER.CONFIG:
             load_config(cfg.ADAPT.LABELLER.CONFIG)
-        self._advice: Arrays = {}
+        self._advice: Arrays | None = None
         self._passes = {s.name: len(self.trainer(s, self.initial).model.views) for s in stages}
 
     def _drop_burn_in(self) -> None:
@@ -113,13 +108,17 @@ class Run:
             stages = self._plan()
             weights, candidates = self.initial, [GIVEN] * self.given_detector
             for index, stage in enumerate(stages):
-                if stage is self._labeller_stage(stages) and self._train_labeller(stage, weights):
-                    continue
+                if stage is replaceable_stage(self.cfg, stages):
+                    own = self.trained(weights)
+                    self._advice = advice_if_needed(stage, own, self.data, self.folder, Run)
+                    if self._advice is not None:
+                        continue
                 if not comm.all_gather(self.folder.stage_detector(stage.name).exists())[0]:
                     self._train(stage, weights, later=stages[index + 1 :])
                 candidates.append(stage.name)
                 weights = self._weights_of(stage.name)
-            return self._finish(candidates)
+            detectors = {name: partial(self._detector_of, name) for name in candidates}
+            return finish(self.cfg, self.data, self.folder, detectors)
 
     def _plan(self) -> list[Stage]:
         cfg, fingerprints = self.cfg, self.data.fingerprints()
@@ -146,45 +145,6 @@ class Run:
             ", then ".join(f"{stage.name} for {len(stage.steps)} steps" for stage in stages),
         )
         return stages
-
-    def _labeller_stage(self, stages: list[Stage]) -> Stage | None:
-        options, rounds = (
-            self.cfg.ADAPT.LABELLER,
-            [s for s in stages if s.cfg.ADAPT.LABELLED_TARGET],
-        )
-        possible = options.CONFIG and len(rounds) > 1 and len(rounds[0].steps) >= options.MIN_STEPS
-        return rounds[0] if possible else None
-
-    def _train_labeller(self, stage: Stage, weights: Weights) -> bool:
-        """Gives the stage's budget to a labeller if the detector needs one, and says whether."""
-        own = self.trained(weights)
-
-        @cache
-        def labeller() -> Run:
-            cfg = self_training.labeller_config(
-                stage, self.folder, read_json(self.folder.plan)["minutes"]
-            )
-            return Run(cfg, resume=True, data=RunData({"source": self.data.views["source"]}, {}))
-
-        def decide() -> Arrays:
-            needed = self_training.needs_labeller(stage, own, self.data)
-            try:
-                needed = needed and labeller() is not None
-            except InputError as error:
-                logger.warning("Going on without the labeller. %s", error)
-                needed = False
-            return {"needed": np.array(all(comm.all_gather(needed)))}
-
-        def train_and_consult() -> Arrays:
-            logger.info("Training a labeller in the place of %s.", stage.name)
-            (run := labeller()).execute()
-            trained = run.trained(read_weights(str(run.folder.final_model)))
-            return self_training.consult(trained, own, stage, self.data)
-
-        comm.synchronize()
-        if needed := bool(self.folder.remembered(stage, "decision", decide)["needed"]):
-            self._advice = self.folder.remembered(stage, "labeller", train_and_consult)
-        return needed
 
     def _labelled_images(self, stage: Stage, weights: Weights) -> ImageSet:
         views, options = self.data.views, stage.cfg.ADAPT
@@ -221,21 +181,9 @@ class Run:
             state.unlink(missing_ok=True)
         comm.synchronize()
 
-    def _writers(self, stage: Stage, first_step: int, later: list[Stage]) -> PeriodicWriter:
-        self.folder.forget_metrics_from(first_step)
-        total = self.cfg.SOLVER.MAX_ITER
-        later_work = (
-            sum(len(s.steps) * self._passes[s.name] for s in later) / self._passes[stage.name]
-        )
-        period = max(1, min(20, total // 10))
-        writers = [
-            ProgressPrinter(stage, first_step, total, later_work),
-            JSONWriter(str(self.folder.metrics), period),
-            TensorboardXWriter(
-                str(self.folder.path / "tensorboard"), period, purge_step=first_step
-            ),
-        ]
-        return PeriodicWriter(writers, period)
+    def _writers(self, stage: Stage, first_step: int, later: list[Stage]) -> HookBase:
+        later_work = sum(len(s.steps) * self._passes[s.name] for s in later)
+        return metric_writers(self.folder, stage, first_step, later_work / self._passes[stage.name])
 
     def trained(self, weights: Weights) -> Trained:
         detector = build_model(without_terms(self.cfg), self.class_names, weights).detector
@@ -245,6 +193,9 @@ class Run:
         return (
             self.initial if name == GIVEN else read_weights(str(self.folder.stage_detector(name)))
         )
+
+    def _detector_of(self, name: str) -> Trained:
+        return self.trained(self._weights_of(name))
 
     def weights_before(self) -> Weights | None:
         """The user's own detector, or else the one at the end of burn-in."""
@@ -260,37 +211,3 @@ class Run:
             for index, results in enumerate(score(trained, self.data.tests.values()))
             for key in ("AP", "AP50")
         }
-
-    def _finish(self, candidates: list[str]) -> dict[str, Any]:
-        """Keeps one of the candidates, and only then reads the test sets."""
-
-        def load(name: str) -> Trained:
-            return self.trained(self._weights_of(name))
-
-        selection: dict[str, Any] = {"chosen": candidates[-1], "candidates": {}}
-        if self.cfg.ADAPT.SELECT:
-            selection = select(candidates, load, self.data.views["target"])
-        if comm.is_main_process():
-            detector = load(selection["chosen"]).detector
-            save_detector(self.folder.final_model, detector, self.cfg, self.class_names)
-            self.folder.save_detector_config(self.cfg)
-
-        results: dict[str, Any] = {"before": None, "after": None}
-        if tests := self.data.tests:
-            scores = cache(lambda name: score(load(name), tests.values()))
-            results["after"] = headline(scores(selection["chosen"])[0])
-            if candidates[0] in (GIVEN, BURN_IN):
-                results["before"] = headline(scores(candidates[0])[0])
-            for name, row in selection["candidates"].items():
-                row |= {key: scores(name)[0]["bbox"][key] for key in ("AP", "AP50")}
-        if comm.is_main_process():
-            if tests:
-                write_json(
-                    self.folder.path / "scores.json",
-                    dict(zip(tests, scores(selection["chosen"]), strict=True)),
-                )
-            if tests or not self.folder.results.exists():
-                if selection["candidates"]:
-                    write_json(self.folder.selection, selection)
-                write_json(self.folder.results, results)
-        return results

@@ -24,7 +24,7 @@ class Stage:
         return (step - self.steps.start) / len(self.steps)
 
 
-def pool_size(cfg: CfgNode, steps: int) -> int:
+def distinct_views(cfg: CfgNode, steps: int) -> int:
     """How many different views a stage of `steps` shows."""
     return max(1, steps * cfg.SOLVER.IMS_PER_BATCH // cfg.INPUT.REUSE)
 

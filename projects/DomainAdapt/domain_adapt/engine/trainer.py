@@ -22,7 +22,7 @@ from ..modeling.ranks import mean_over_ranks
 from .averaging import WeightAverage
 from .run_data import RunData
 from .solver import build_optimizer, lr_factor
-from .stages import Stage, pool_size
+from .stages import Stage, distinct_views
 
 logger = logging.getLogger(__name__)
 MAX_SKIPPED_STEPS = 20  # in a row; fp16 may need 16 to find its loss scale
@@ -49,10 +49,9 @@ class Trainer(TrainerBase):
             device.type, enabled=model.detector.precision == torch.float16
         )
         views = {view: data.require(domain_of(view)) for view in model.views}
-        pool = pool_size(self.cfg, len(stage.steps)) if self.cfg.INPUT.REUSE > 1 else 0
-        self.batches = TrainingBatches(
-            self.cfg, views, comm.get_rank(), comm.get_world_size(), pool
-        )
+        count = distinct_views(self.cfg, len(stage.steps))
+        ranks = comm.get_rank(), comm.get_world_size()
+        self.batches = TrainingBatches(self.cfg, views, *ranks, distinct=count)
         self.next_step = stage.steps.start
         self.skipped_steps = 0
         self._loader: Iterator[Batch] | None = None

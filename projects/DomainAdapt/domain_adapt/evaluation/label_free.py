@@ -21,6 +21,11 @@ class Judgement(NamedTuple):
     objects: float  # confident detections an image
 
 
+def judged_count(total_steps: int) -> int:
+    """How many images a judgement reads: few enough to cost a small part of a run."""
+    return min(max(total_steps // 20, 8), 200)
+
+
 def judge(
     cfg: CfgNode, detector: Detector, class_names: Sequence[str], images: ImageSet
 ) -> Judgement:

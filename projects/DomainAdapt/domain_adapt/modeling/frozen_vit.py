@@ -50,17 +50,14 @@ class FrozenViT(Backbone):
     def _recall(self, image: Tensor) -> Tensor:
         key = hashlib.sha256(image.permute(1, 2, 0).contiguous().numpy()).digest()
         if (tokens := self._seen.get(key)) is None:
-            tokens = self._encode(image[None])
-            if len(self._seen) * tokens.nbytes < _CACHE_BYTES:
-                self._seen[key] = tokens
+            tokens = self._seen[key] = self._encode(image[None])
+            if len(self._seen) * tokens.nbytes > _CACHE_BYTES:
+                del self._seen[next(iter(self._seen))]
         return tokens
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         remembers = self.training and images.is_cpu
         tokens = torch.cat([*map(self._recall, images)]) if remembers else self._encode(images)
-        return self.pyramid(tokens)
-
-    def pyramid(self, tokens: Tensor) -> dict[str, Tensor]:
         maps = F.dropout2d(tokens.permute(0, 3, 1, 2).float(), 0.2, self.training)
         p4 = self.lateral(maps)
         p4 = p4 + self.context(p4.relu())
