@@ -38,7 +38,7 @@ def generate(folder: Path, count: int) -> None:
 
 
 def measure(folder: Path, workers: int, steps: int) -> list[float]:
-    """Seconds until training starts; then the MiB of all its processes, early and late."""
+    """Seconds until step 20; then the MiB of all its processes, early and late."""
     command = [
         sys.executable,
         "-m",
@@ -57,7 +57,7 @@ def measure(folder: Path, workers: int, steps: int) -> list[float]:
         command + SMALL_MODEL, stderr=subprocess.PIPE, text=True, env=environment
     ) as run:
         for line in run.stderr or ():
-            if line.startswith("Plan:"):
+            if line.startswith("burn-in") and not seconds:
                 seconds = time.perf_counter() - started
             if line.startswith("adapt") and not line.endswith("0:00:00 left\n"):
                 family = [psutil.Process(run.pid), *psutil.Process(run.pid).children()]
@@ -77,7 +77,7 @@ def main() -> None:
             generate(Path(name), count)
             for checked, workers in ("no", 0), ("yes", 4):
                 rows.append([count, checked, workers, *measure(Path(name), workers, options.steps)])
-    headers = ["images", "checked before", "workers", "s to start", "MiB early", "MiB late"]
+    headers = ["images", "checked before", "workers", "s to step 20", "MiB early", "MiB late"]
     print(tabulate(rows, headers, "pipe", ".0f"))
 
 

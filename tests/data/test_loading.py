@@ -14,7 +14,7 @@ from helpers import coco_content, save_image, write
 
 def config(*opts):
     sizes = ["INPUT.TRAIN_SIZE", (64, 96), "INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"]
-    plain = ["INPUT.MOSAIC", 0, "INPUT.DEGRADE", 0]
+    plain = ["INPUT.MOSAIC", 0, "INPUT.DEGRADE", 0, "INPUT.PASTE", 0, "INPUT.STRETCH", 1]
     return load_config("Base-RetinaNet-R18.yaml", [*sizes, *plain, *opts])
 
 
@@ -78,7 +78,7 @@ def test_boxes_follow_their_objects_into_a_mosaic(tmp_path):
     image.save(tmp_path / "a.png")
     source = load_labelled(write(tmp_path / "a.json", coco_content([(14, 8, 10, 12)], "a.png")))
     batches = TrainingBatches(
-        config("INPUT.MOSAIC", 1, "INPUT.COLOR_JITTER", 0), {"source": source}
+        config("INPUT.MOSAIC", 1, "INPUT.STRETCH", 2, "INPUT.COLOR_JITTER", 0), {"source": source}
     )
     records = [record for step in range(5) for record in batches[step]["source"]]
     for record in records:

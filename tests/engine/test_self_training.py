@@ -44,15 +44,26 @@ def stages(run):
     return sorted(file.parent.name for file in run.glob("checkpoints/*/detector.pth"))
 
 
-def test_a_labeller_takes_the_first_rounds_place_and_decides_what_is_labelled(whole):
-    assert stages(whole) == ["adapt", "burn-in"]
-    advice, labels = (
-        np.load(whole / "checkpoints" / name)
-        for name in ("first-round/labeller.npz", "adapt/labels.npz")
-    )
-    assert advice["rows"].tolist() == labels["rows"].tolist()
-    assert len(advice["found"]) > 0
+def test_a_labeller_takes_the_first_rounds_place(whole):
+    assert stages(whole) == ["adapt", "burn-in", "second-round"]
+    assert len(np.load(whole / "checkpoints/adapt/labels.npz")["found"]) > 0
     assert "Detectors" in (whole / "report.html").read_text()
+
+
+def test_a_labeller_changes_the_labels_only_if_it_is_of_use(
+    auto, whole, pair, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(labeller, "_is_useful", lambda *_: False)
+    auto(tmp_path, target=pair / "test")
+    alone, helped = (np.load(r / "checkpoints/second-round/labels.npz") for r in (tmp_path, whole))
+    assert alone["rows"].tolist() == helped["rows"].tolist()
+    assert len(alone["found"]) < len(helped["found"])
+
+
+def test_in_bf16_the_labeller_trains(auto, tmp_path):
+    auto(tmp_path, "MODEL.PRECISION", "bf16")
+    state = read_weights(str(tmp_path / "labeller/model_final.pth")).state
+    assert all(value.isfinite().all() for value in state.values())
 
 
 def test_no_label_steers_it(auto, whole, pair, tmp_path):
@@ -80,7 +91,7 @@ def test_a_steady_detector_labels_the_target_itself(auto, tmp_path, monkeypatch)
     monkeypatch.setattr(labeller, "_is_needed", lambda *_: False)
     monkeypatch.setattr(results, "choose", lambda _: "first-round")
     auto(tmp_path)
-    assert stages(tmp_path) == ["adapt", "burn-in", "first-round"]
+    assert stages(tmp_path) == ["adapt", "burn-in", "first-round", "second-round"]
     assert not (tmp_path / "labeller").exists()
     kept, chosen = (
         read_weights(str(tmp_path / f)).state
@@ -100,12 +111,12 @@ def test_a_given_detector_is_a_candidate(adapt, finished_run, pair, tmp_path):
     scores = adapt(
         tmp_path,
         method="auto",
-        steps=2,
+        steps=4,
         weights=finished_run / "model_final.pth",
         test=pair / "test",
     )
     candidates = json.loads((tmp_path / "selection.json").read_text())["candidates"]
-    assert list(candidates) == ["the given detector", "first-round", "adapt"]
+    assert list(candidates) == ["the given detector", "first-round", "second-round", "adapt"]
     assert candidates["the given detector"]["AP50"] == scores["before"]["AP50"]
 
 
@@ -129,8 +140,8 @@ def test_labelling_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "_seconds_a_step", lambda *_: 1000.0)
     monkeypatch.setattr(budget, "_seconds_for_two_looks", lambda *_: 100.0)
     adapt(tmp_path, method="auto", steps=None, minutes=180)
-    # Of 10,800 s, five judgements of 8 images take 4,000, and two rounds of 2 images 400.
-    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 6
+    # Of 10,800 s, six judgements of 8 images take 4,800, and three rounds of one image 300.
+    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 5
 
 
 def test_the_weight_average_is_the_mean_over_the_end_of_a_stage():

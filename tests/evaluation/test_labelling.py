@@ -7,10 +7,11 @@ from PIL import Image
 from domain_adapt.config_io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.image_set import ANY_CLASS
+from domain_adapt.evaluation.close_look import look_closely
 from domain_adapt.evaluation.detections import DETECTION
 from domain_adapt.evaluation.inference import detection_table
 from domain_adapt.evaluation.label_free import Judgement, choose, judge
-from domain_adapt.evaluation.labelling import as_labels, merge_passes
+from domain_adapt.evaluation.labelling import as_labels, discount_nested, merge_passes
 
 CFG = load_config("methods/auto.yaml", ["INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"])
 
@@ -28,6 +29,7 @@ class FindsTheBrightPatch(torch.nn.Module):
         return [self._find(record) for record in records]
 
     def _find(self, record):
+        record = dict(zip(("height", "width"), record["image"].shape[1:], strict=True)) | record
         y, x = torch.where(record["image"][0] > 127)
         box = (
             torch.stack([x.min(), y.min(), x.max() + 1, y.max() + 1])
@@ -75,6 +77,24 @@ def test_passes_merge_by_image_and_class():
     assert merged["score"] == pytest.approx([(0.8 + 2 * 0.4) / 4, 0.4 / 4, 0.6 / 4])
     assert merged["xyxy"][0] == pytest.approx([0, 0, 10, (0.64 * 10 + 0.16 * 15) / 0.8])
     assert len(merge_passes([table(), table()], [1, 1])) == 0
+
+
+def test_a_box_inside_a_surer_one_of_its_class_is_discounted():
+    whole, part, apart = [0, 0, 20, 20], [0, 0, 8, 8], [16, 0, 24, 8]
+    found = table(
+        *((0, whole, 0, 0.8), (0, part, 0, 0.5), (0, apart, 0, 0.5)),
+        *((0, part, 1, 0.5), (1, part, 0, 0.5)),
+    )
+    assert discount_nested(found)["score"] == pytest.approx([0.8, 0.2, 0.425, 0.5, 0.5])
+    assert len(discount_nested(table())) == 0
+
+
+def test_a_close_look_mends_a_loose_guess_and_drops_a_false_one(patch):
+    loose, false = (0, [2, 8, 34, 40], 0, 0.3), (0, [38, 20, 60, 40], 0, 0.2)
+    found = look_closely(CFG, FindsTheBrightPatch(), patch, table(loose, false))
+    assert found["score"] == pytest.approx([0.9])
+    assert found["xyxy"][0] == pytest.approx([8, 12, 40, 48], abs=0.6)
+    assert len(look_closely(CFG, FindsTheBrightPatch(), patch, table())) == 0
 
 
 def test_confident_detections_become_objects_and_doubtful_ones_regions(patch):

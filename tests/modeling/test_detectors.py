@@ -13,7 +13,8 @@ both_detectors = pytest.mark.parametrize("config", ["Base-RetinaNet-R18.yaml", "
 
 @both_detectors
 def test_the_seam_gives_the_ordinary_models_results(config):
-    detector = tiny_model(config, "MODEL.RETINANET.SCORE_THRESH_TEST", 0).detector
+    opts = ["MODEL.RETINANET.SCORE_THRESH_TEST", 0, "MODEL.RETINANET.IOU_AWARE", False]
+    detector = tiny_model(config, *opts).detector
     records = [record([[10, 10, 60, 70]], [1])]
     with torch.no_grad():
         expected = detector.model(records)

@@ -132,7 +132,7 @@ def dunit_trainer(scene: Scene) -> Trainer:
     if scene.classes == 1:
         return _trainer(scene, "methods/dunit.yaml", stage=1)
     paper = [*scene.retinanet_opts()[:8], "SOLVER.IMS_PER_BATCH", scene.batch // 2]
-    return _trainer(scene, "dunit/dunit.yaml", *paper, stage=1)
+    return _trainer(scene, "dunit/dunit.yaml", *paper, stage=0)  # its weights need no burn-in
 
 
 def dunit(scene: Scene, plain: bool = False) -> Work:

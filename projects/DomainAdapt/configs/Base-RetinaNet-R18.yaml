@@ -1,10 +1,13 @@
-# A small RetinaNet that learns in minutes on two cores.
+# A small RetinaNet that learns in minutes on two cores. On a GPU, FIT_TO_DATA enlarges it.
 _BASE_: Base-Schedule.yaml
 VERSION: 2
 FIT_TO_DATA:
   - INPUT.MIN_SIZE_TEST
+  - INPUT.TRAIN_SIZE
   - MODEL.ANCHOR_GENERATOR.SIZES
   - MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS
+  - MODEL.TIMM.NAME
+  - MODEL.FPN.OUT_CHANNELS
 MODEL:
   META_ARCHITECTURE: DomainAdaptiveDetector
   DETECTOR: RetinaNet
@@ -13,10 +16,15 @@ MODEL:
   BACKBONE: {NAME: build_retinanet_timm_fpn_backbone, FREEZE_AT: 2}
   TIMM: {NAME: resnet18.tv_in1k}
   FPN: {IN_FEATURES: [res3, res4, res5], OUT_CHANNELS: 64, NORM: GN}
-  RETINANET: {NUM_CONVS: 1, BBOX_REG_LOSS_TYPE: giou, ANCHORS_PER_BOX: 9}
+  RETINANET:
+    NUM_CONVS: 1
+    BBOX_REG_LOSS_TYPE: giou
+    ANCHORS_PER_BOX: 9
+    IOU_AWARE: true
+    FOCAL_LOSS_ALPHA: -1.0
 INPUT:
   FORMAT: RGB
-  SCALE_JITTER: [0.7, 1.6]
+  SCALE_JITTER: [0.55, 1.9]
 SOLVER:
   BASE_LR: 0.0015
   TRUNK_LR_FACTOR: 0.1

@@ -10,7 +10,7 @@ ADAPT:
       SHARE: 0.6
   START: 0.0  # burn-in has already made the predictions worth trusting
   RJCA: {ANCHORS: best}
-INPUT: {MOSAIC: 0.6, DEGRADE: 0.1}
+INPUT: {MOSAIC: 0.6, PASTE: 8, STRETCH: 1.8, DEGRADE: 0.1}
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 4  # of each domain

@@ -30,6 +30,7 @@ def _add_model(model: CfgNode) -> None:
 
     # Above 0, each box takes this many anchors, in place of RETINANET.IOU_THRESHOLDS.
     model.RETINANET.ANCHORS_PER_BOX = 0
+    model.RETINANET.IOU_AWARE = False  # an object's score is taught to be the IoU of its box
 
     model.TIMM = CfgNode()
     model.TIMM.NAME = "resnet18.tv_in1k"
@@ -65,10 +66,12 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
     cfg.INPUT.FRAMING = "jitter"  # or ssd: zoom out, crop by IoU, warp
     cfg.INPUT.SCALE_JITTER = (0.8, 1.25)  # times the test size
+    cfg.INPUT.STRETCH = 1.0  # a view is up to this many times too wide or too tall
     cfg.INPUT.MASK_SHARE = 0.3  # of the blocks of a masked view
     cfg.INPUT.COLOR_JITTER = 1.0  # times SSD's photometric distortion
     cfg.INPUT.DEGRADE = 0.0  # the chance of each of greyscale, blur and noise
     cfg.INPUT.MOSAIC = 0.0  # the share of labelled views that join crops of four images
+    cfg.INPUT.PASTE = 0  # a labelled view gets up to this many objects of other images
     cfg.INPUT.REUSE = 1  # how often a stage shows each view, which pays with a frozen backbone
 
 

@@ -1,14 +1,17 @@
-# Two rounds in which the detector labels the target, and then learns from it beside the source.
+# Three rounds in which the detector labels the target, and then learns from it beside the source.
 _BASE_: ../Base-RetinaNet-R18.yaml
 ADAPT:
   TERMS: []
   STAGES:
     - NAME: burn-in
-      SHARE: 0.3
+      SHARE: 0.2
       OPTS: [ADAPT.TERMS, [], SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
     - NAME: first-round
-      SHARE: 0.35
-      OPTS: [ADAPT.LABELLED_TARGET, true, SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+      SHARE: 0.27
+      OPTS: &round [ADAPT.LABELLED_TARGET, true, SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+    - NAME: second-round
+      SHARE: 0.23
+      OPTS: *round
     - NAME: adapt
-      SHARE: 0.35
+      SHARE: 0.3
       OPTS: [ADAPT.LABELLED_TARGET, true]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..errors import require_choice
 
-_MIN_VISIBLE = 0.3  # with less of it in view, an object becomes an ignore region
+MIN_VISIBLE = 0.3  # with less of it in view, an object becomes an ignore region
 _MIN_SIDE = 2.0
 _BLOCKS_A_SIDE = 16
 
@@ -35,6 +35,7 @@ class Augmentation:
     framing: str
     test_size: tuple[int, int]  # shortest side, and the limit on the longest
     scale_jitter: tuple[float, float]
+    stretch: float
     color_jitter: float
     degrade: float
     mask_share: float
@@ -52,6 +53,7 @@ class Augmentation:
             framing=options.FRAMING,
             test_size=(options.MIN_SIZE_TEST, options.MAX_SIZE_TEST),
             scale_jitter=options.SCALE_JITTER,
+            stretch=options.STRETCH,
             color_jitter=options.COLOR_JITTER,
             degrade=options.DEGRADE,
             mask_share=options.MASK_SHARE,
@@ -78,12 +80,12 @@ class Augmentation:
         )
         plain, covered = pixels.copy(), np.s_[low[1] : high[1], low[0] : high[0]]
         plain[covered] = patch
-        pixels[covered] = self._degrade(self._recolor(plain[covered], rng), rng)
+        pixels[covered] = self._degrade(self.recolor(plain[covered], rng), rng)
 
         moved = (boxes.reshape(-1, 2, 2) - corner) * scale
         clipped = moved.clip(low, high)
         full, seen = (np.diff(corners, axis=1)[:, 0] for corners in (moved, clipped))
-        recognisable = seen.prod(axis=1) >= _MIN_VISIBLE * full.prod(axis=1)
+        recognisable = seen.prod(axis=1) >= MIN_VISIBLE * full.prod(axis=1)
         recognisable &= seen.min(axis=1) >= _MIN_SIDE
 
         if self.flip != "none" and rng.random() < 0.5:
@@ -98,6 +100,11 @@ class Augmentation:
         blocks = rng.random(np.array(self.size) // side + 1) < self.mask_share
         pixels[blocks.repeat(side, 0).repeat(side, 1)[: self.size[0], : self.size[1]]] = self.fill
 
+    def stretching(self, rng: np.random.Generator) -> np.ndarray:
+        """Factors for a width and a height, which keep the area."""
+        power = rng.uniform(-0.5, 0.5) if self.stretch > 1 else 0.0
+        return self.stretch ** np.array([power, -power])
+
     def _jitter_window(
         self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +112,7 @@ class Augmentation:
         else a random point: windows at random would see the middle far more than the edges."""
         jitter = np.exp(rng.uniform(*np.log(self.scale_jitter)))
         scale = jitter * inference_scale(size[0], size[1], *self.test_size)
-        extent = np.array(self.size[::-1]) / scale
+        extent = np.array(self.size[::-1]) / scale * self.stretching(rng)
         low, high = np.minimum(size - extent, 0), np.maximum(size - extent, 0)
         if len(objects):
             centre = rng.choice(objects).reshape(2, 2).mean(axis=0)
@@ -156,7 +163,7 @@ class Augmentation:
         for (top, height), (left, width) in product(*spans):
             yield (left, top), replace(self, size=(height, width))
 
-    def _recolor(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def recolor(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """SSD's photometric distortion as one colour matrix. Each part applies half of the time."""
         amounts = self.color_jitter * rng.uniform(-1, 1, 4) * (rng.random(4) < 0.5)
         brightness, contrast, saturation, hue = amounts * [32, 0.5, 0.5, np.radians(18)]

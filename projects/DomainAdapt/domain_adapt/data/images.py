@@ -95,7 +95,8 @@ def read_image(path: str | Path) -> Image.Image:
             image = _to_8_bits(np.asarray(image))
         elif image.mode == "P":
             image = image.convert("RGBA")  # straight to RGB, Pillow warns of transparency
-        image = image.convert("RGB")
+        image.load()
+        image = image if image.mode == "RGB" else image.convert("RGB")
     image.info.clear()  # a copy that is saved must not be turned again
     return image.transpose(_TO_UPRIGHT[orientation]) if orientation > 1 else image
 

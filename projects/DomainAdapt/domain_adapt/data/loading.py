@@ -23,6 +23,7 @@ from ..errors import require_choice
 from .augmentation import Augmentation, inference_scale
 from .image_set import ImageSet
 from .images import read_image
+from .pasting import Paster
 
 Record = dict[str, Any]
 _LARGEST_POOL = 1024  # so that a frozen backbone can remember it
@@ -39,7 +40,7 @@ def _shuffled(seed: int, stream: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, stream, 0, epoch]).permutation(count)
 
 
-def _to_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
+def as_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
     require_choice("INPUT.FORMAT", channel_order, ["RGB", "BGR"])
     pixels = torch.from_numpy(rgb)
     return (pixels.flip(2) if channel_order == "BGR" else pixels).permute(2, 0, 1)
@@ -92,10 +93,16 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
         self.with_colors = cfg.MODEL.META_ARCHITECTURE == "DUNIT"  # of a crop's whole image
         self.mosaic = cfg.INPUT.MOSAIC
+        self.paste = cfg.INPUT.PASTE
         self.seed = cfg.SEED
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         self.slots = range(rank, self.batch_size, ranks)
         self.augmentation = Augmentation.from_config(cfg)
+        self.pasters = {
+            view: Paster(images, self.augmentation)
+            for view, images in views.items()
+            if self.paste and len(images.boxes)
+        }
         self.channel_order = cfg.INPUT.FORMAT
 
     def __getitem__(self, step: int) -> dict[str, list[Record]]:
@@ -117,6 +124,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         pixels, plain, labels = (_mosaic if crowded else _crop)(
             images, index, self.augmentation, rng
         )
+        if view in self.pasters:
+            labels = self.pasters[view](pixels, labels, rng.integers(self.paste + 1), rng)
         objects = labels[~labels["ignore"]]
         record = {
             "file_name": images.path(index),
@@ -134,8 +143,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if view != domain_of(view):
             self.augmentation.mask(pixels, rng)
-            record["plain_image"] = _to_tensor(plain, self.channel_order)
-        return record | {"image": _to_tensor(pixels, self.channel_order)}
+            record["plain_image"] = as_tensor(plain, self.channel_order)
+        return record | {"image": as_tensor(pixels, self.channel_order)}
 
 
 def _inference_size(cfg: CfgNode, width: int, height: int) -> tuple[int, int]:
@@ -146,7 +155,7 @@ def _inference_size(cfg: CfgNode, width: int, height: int) -> tuple[int, int]:
 def inference_record(cfg: CfgNode, image: Image.Image) -> Record:
     pixels = np.array(image.resize(_inference_size(cfg, *image.size), Image.Resampling.BILINEAR))
     return {
-        "image": _to_tensor(pixels, cfg.INPUT.FORMAT),
+        "image": as_tensor(pixels, cfg.INPUT.FORMAT),
         "width": image.width,
         "height": image.height,
     }

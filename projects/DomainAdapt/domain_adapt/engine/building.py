@@ -1,11 +1,14 @@
 """From a config and its weights to a model."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY
+from torch.overrides import TorchFunctionMode
 
 from .. import host
 from ..config_io import merge
@@ -22,6 +25,17 @@ class Trained:
     cfg: CfgNode
     detector: Detector
     class_names: tuple[str, ...]
+
+
+class _NoRandomWeights(TorchFunctionMode):
+    """Drawing weights that a checkpoint then replaces takes longer than all the rest of loading."""
+
+    _DRAWS = frozenset({"kaiming_uniform_", "normal_", "uniform_"})
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in self._DRAWS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Weights | None:
@@ -59,7 +73,10 @@ def build_model(
     device = host.require_device(cfg.MODEL.DEVICE)
     cfg.MODEL.TIMM.PRETRAINED &= weights is None
     torch.manual_seed(max(cfg.SEED, 0))
-    model = _WRAPPERS[cfg.MODEL.META_ARCHITECTURE](cfg)
+    alone = cfg.MODEL.META_ARCHITECTURE == _WRAPPER and not cfg.ADAPT.TERMS
+    all_loaded = alone and weights and weights.class_names == list(class_names)
+    with _NoRandomWeights() if all_loaded else nullcontext():
+        model = _WRAPPERS[cfg.MODEL.META_ARCHITECTURE](cfg)
     if weights:
         load_weights(model.detector, weights, class_names)
     return model.to(device)

@@ -19,30 +19,29 @@ from ..files import read_json
 from .building import Trained
 from .run_data import RunData
 from .run_folder import Arrays, RunFolder
-from .self_training import draw_rows
-from .stages import Stage, distinct_views
+from .stages import Stage
 from .weights import read_weights
 
 if TYPE_CHECKING:
     from .recipe import Run
 
 logger = logging.getLogger(__name__)
-_TRAINING_SHARE = 0.55  # of its time; the rest goes on labelling
+_TRAINING_SHARE = 0.5  # of its time; the rest goes on labelling
 _LEAST_SKILL = 0.5  # its AP50 on the source, over the detector's
 
 
 def replaceable_stage(cfg: CfgNode, stages: list[Stage]) -> Stage | None:
-    """The first round of labelling, if a second follows to use the labeller's boxes."""
+    """The first round of labelling, if another follows to use the labeller."""
     options = cfg.ADAPT.LABELLER
     rounds = [stage for stage in stages if stage.cfg.ADAPT.LABELLED_TARGET]
     possible = options.CONFIG and len(rounds) > 1 and len(rounds[0].steps) >= options.MIN_STEPS
     return rounds[0] if possible else None
 
 
-def advice_if_needed(
+def labeller_if_needed(
     stage: Stage, own: Trained, data: RunData, folder: RunFolder, new_run: Callable[..., "Run"]
-) -> Arrays | None:
-    """None where the detector can label the target alone, and the stage should run as planned."""
+) -> tuple[bool, Trained | None]:
+    """Whether a labeller has had the budget of `stage`, and that labeller if it is of use."""
 
     @cache
     def labeller_run() -> "Run":
@@ -59,14 +58,18 @@ def advice_if_needed(
             needed = False
         return {"needed": np.array(all(comm.all_gather(needed)))}
 
-    def train_and_consult() -> Arrays:
-        logger.info("Training a labeller in the place of %s.", stage.name)
+    @cache
+    def labeller() -> Trained:
+        logger.info("A labeller takes the place of %s.", stage.name)
         (run := labeller_run()).execute()
-        return _consult(run.trained(read_weights(str(run.folder.final_model))), own, stage, data)
+        return run.trained(read_weights(str(run.folder.final_model)))
+
+    def examine() -> Arrays:
+        return {"useful": np.array(_is_useful(labeller(), own, data))}
 
     if not folder.remembered(stage, "decision", decide)["needed"]:
-        return None
-    return folder.remembered(stage, "labeller", train_and_consult)
+        return False, None
+    return True, labeller() if folder.remembered(stage, "examination", examine)["useful"] else None
 
 
 def _is_needed(stage: Stage, own: Trained, data: RunData) -> bool:
@@ -86,6 +89,7 @@ def _config(stage: Stage, folder: RunFolder) -> CfgNode:
     settings = {
         "OUTPUT_DIR": folder.labeller,
         "SEED": run.SEED,
+        "INPUT.MIN_SIZE_TEST": min(run.INPUT.MIN_SIZE_TEST, *run.INPUT.TRAIN_SIZE),
         "INPUT.RANDOM_FLIP": run.INPUT.RANDOM_FLIP,
         "MODEL.DEVICE": run.MODEL.DEVICE,
         "MODEL.PRECISION": run.MODEL.PRECISION,
@@ -99,19 +103,15 @@ def _config(stage: Stage, folder: RunFolder) -> CfgNode:
     return cfg
 
 
-def _consult(labeller: Trained, own: Trained, stage: Stage, data: RunData) -> Arrays:
-    """The `rows` of some target images and what the labeller `found` in them. Nothing, if it is
-    much worse than the detector on the source: its coarse maps miss some kinds of object."""
+def _is_useful(labeller: Trained, own: Trained, data: RunData) -> bool:
+    """Not if it is much worse than the detector on the source: its coarse maps miss some kinds of
+    object."""
     known = data.views["source"].with_objects().sample(judged_count(own.cfg.SOLVER.MAX_ITER) // 2)
     theirs, ours = (
         coco_scores(known, detection_table(each.cfg, each.detector, known))["AP50"]
         for each in (labeller, own)
     )
     logger.info("AP50 on the source: %.0f for the labeller, %.0f for the detector.", theirs, ours)
-    if theirs < _LEAST_SKILL * ours:
+    if not (useful := theirs >= _LEAST_SKILL * ours):
         logger.info("The labeller is not used.")
-        return {}
-    target = data.views["target"]
-    rows = draw_rows(target, distinct_views(labeller.cfg, labeller.cfg.SOLVER.MAX_ITER), stage)
-    found = detection_table(labeller.cfg, labeller.detector, target.take(rows), second_look=True)
-    return {"rows": rows, "found": found}
+    return useful

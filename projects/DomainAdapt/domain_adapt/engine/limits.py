@@ -37,6 +37,8 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         lambda value: 0 <= value < math.inf,
         ["INPUT.MIN_SIZE_TEST", "SOLVER.MINUTES", "SOLVER.WEIGHT_DECAY", "SOLVER.WARMUP_ITERS"],
     ),
+    ("from 0 to 100", lambda value: 0 <= value <= 100, ["INPUT.PASTE"]),
+    ("from 1 to 10", lambda value: 1 <= value <= 10, ["INPUT.STRETCH"]),
     (
         "from 0 to 1",
         lambda value: 0 <= value <= 1,

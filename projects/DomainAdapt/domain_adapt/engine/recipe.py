@@ -21,11 +21,11 @@ from .budget import steps_within
 from .building import Trained, build_model, read_model_weights, without_terms, wrap_detector
 from .fitting import fit_to_data
 from .hooks import Checkpointer, PeriodicScoring, metric_writers
-from .labeller import advice_if_needed, replaceable_stage
+from .labeller import labeller_if_needed, replaceable_stage
 from .limits import check_limits
 from .results import GIVEN, finish, score
 from .run_data import RunData, describe, load_run_data
-from .run_folder import Arrays, RunFolder
+from .run_folder import RunFolder
 from .stages import BURN_IN, Stage, plan_stages
 from .trainer import Trainer
 from .translating import ImageTranslator, translate_set
@@ -65,7 +65,7 @@ class Run:
             self.data.require("target")
         if cfg.ADAPT.LABELLER.CONFIG:
             load_config(cfg.ADAPT.LABELLER.CONFIG)
-        self._advice: Arrays | None = None
+        self._labeller: Trained | None = None
         self._passes = {s.name: len(self.trainer(s, self.initial).model.views) for s in stages}
 
     def _drop_burn_in(self) -> None:
@@ -110,8 +110,10 @@ class Run:
             for index, stage in enumerate(stages):
                 if stage is replaceable_stage(self.cfg, stages):
                     own = self.trained(weights)
-                    self._advice = advice_if_needed(stage, own, self.data, self.folder, Run)
-                    if self._advice is not None:
+                    replaced, self._labeller = labeller_if_needed(
+                        stage, own, self.data, self.folder, Run
+                    )
+                    if replaced:
                         continue
                 if not comm.all_gather(self.folder.stage_detector(stage.name).exists())[0]:
                     self._train(stage, weights, later=stages[index + 1 :])
@@ -152,7 +154,11 @@ class Run:
         if not options.LABELLED_TARGET:
             return source
         label = partial(
-            self_training.label_target, stage, self.trained(weights), views["target"], self._advice
+            self_training.label_target,
+            stage,
+            self.trained(weights),
+            views["target"],
+            self._labeller,
         )
         return self_training.mix(
             source, views["target"], self.folder.remembered(stage, "labels", label), stage.cfg

@@ -8,39 +8,41 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from ..data.image_set import ImageSet, concatenate
+from ..evaluation.close_look import look_closely
 from ..evaluation.inference import detection_table
-from ..evaluation.labelling import as_labels, merge_passes
+from ..evaluation.labelling import as_labels, discount_nested, merge_passes
 from .building import Trained
 from .run_data import describe
 from .run_folder import Arrays
 from .stages import Stage
 
 logger = logging.getLogger(__name__)
+_VOTES = (1, 1, 1.5, 2.5)  # of the four looks in `label_target`
 
 
 def labelled_count(cfg: CfgNode, steps: int, available: int) -> int:
     """Enough that a stage sees each image a few times."""
-    return min(available, steps * max(1, cfg.SOLVER.IMS_PER_BATCH // 4))
+    return min(available, max(1, steps * cfg.SOLVER.IMS_PER_BATCH // 8))
 
 
-def draw_rows(images: ImageSet, count: int, stage: Stage) -> np.ndarray:
+def label_target(stage: Stage, own: Trained, target: ImageSet, labeller: Trained | None) -> Arrays:
+    """The `rows` of some target images, and what was `found` in them: by two looks of the detector,
+    and by the labeller's looks at each whole image and then at all that has been guessed in it."""
     rng = np.random.default_rng([stage.cfg.SEED, stage.steps.start])
-    return np.sort(rng.permutation(len(images))[:count])
-
-
-def label_target(stage: Stage, own: Trained, target: ImageSet, advice: Arrays | None) -> Arrays:
-    """Two looks by the detector, merged with the labeller's `advice`, which counts as both."""
-    rows = (
-        advice["rows"]
-        if advice
-        else draw_rows(target, labelled_count(stage.cfg, len(stage.steps), len(target)), stage)
-    )
+    count = labelled_count(stage.cfg, len(stage.steps), len(target))
+    images = target.take(rows := np.sort(rng.permutation(len(target))[:count]))
     passes = [
-        detection_table(own.cfg, own.detector, target.take(rows), second_look=second)
+        detection_table(own.cfg, own.detector, images, second_look=second)
         for second in (False, True)
     ]
-    passes += [advice["found"]] if advice else []
-    return {"rows": rows, "found": merge_passes(passes, [1, 1, 2][: len(passes)])}
+
+    def merged() -> np.ndarray:
+        return discount_nested(merge_passes(passes, _VOTES[: len(passes)]))
+
+    if labeller:
+        passes.append(detection_table(labeller.cfg, labeller.detector, images))
+        passes.append(look_closely(labeller.cfg, labeller.detector, images, merged()))
+    return {"rows": rows, "found": merged()}
 
 
 def mix(source: ImageSet, target: ImageSet, labels: Arrays, cfg: CfgNode) -> ImageSet:

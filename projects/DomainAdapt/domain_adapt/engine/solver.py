@@ -42,8 +42,18 @@ def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.
     if solver.OPTIMIZER != "SGD":
         adam = getattr(torch.optim, solver.OPTIMIZER)
         return adam(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
-    # Fused SGD fails when a parameter gets its first gradient late, as a term's may.
-    return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
+    sgd = torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True)
+    sgd.register_step_pre_hook(_start_momentum_at_zero)
+    return sgd
+
+
+def _start_momentum_at_zero(sgd: torch.optim.Optimizer, *_: Any) -> None:
+    """Fused SGD fails on a parameter with no momentum among ones that have it, and a term's
+    parameters may get their first gradient late."""
+    for group in sgd.param_groups:
+        for parameter in group["params"] if group["momentum"] else ():
+            if parameter.grad is not None and parameter not in sgd.state:
+                sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _discriminator_group(options: CfgNode, parameters: list[nn.Parameter]) -> dict[str, Any]:

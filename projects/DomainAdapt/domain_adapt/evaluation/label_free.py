@@ -23,7 +23,7 @@ class Judgement(NamedTuple):
 
 def judged_count(total_steps: int) -> int:
     """How many images a judgement reads: few enough to cost a small part of a run."""
-    return min(max(total_steps // 20, 8), 200)
+    return min(max(total_steps // 30, 8), 100)
 
 
 def judge(

@@ -1,19 +1,39 @@
 """A detector's guesses as labels for images that have none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import batched_nms
+from torch import Tensor
 from torchvision.ops import box_iou
 
 from ..data.image_set import ANY_CLASS, BOX, ImageSet
+from ..modeling.boxes import area, intersection
 from ..modeling.teaching import class_thresholds
-from .detections import DETECTION, box_areas
+from .detections import box_areas
 
 _SAME_OBJECT_IOU = 0.5
+_NESTED_DISCOUNT = 0.6
+
+
+def _by_image(table: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor, Tensor, Tensor]]:
+    """Each image's rows, and their boxes, scores and labels."""
+    order = table["image"].argsort(kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(table["image"][order])) + 1):
+        boxes, scores, labels = (table[key][rows] for key in ("xyxy", "score", "label"))
+        yield rows, torch.tensor(boxes), torch.tensor(scores), torch.tensor(labels)
+
+
+def suppress(table: np.ndarray, iou: float = _SAME_OBJECT_IOU) -> np.ndarray:
+    """Non-maximum suppression. What is left is in image order, and each image's best come first."""
+    kept = [
+        rows[batched_nms(boxes.float(), scores.float(), labels, iou).numpy()]
+        for rows, boxes, scores, labels in _by_image(table)
+    ]
+    return table[np.concatenate(kept)]
 
 
 def merge_passes(passes: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
@@ -21,12 +41,8 @@ def merge_passes(passes: Sequence[np.ndarray], weights: Sequence[float]) -> np.n
     counting more, with the weighted mean of their scores. A pass that missed it scores it 0."""
     table = np.concatenate(passes)
     origins = np.repeat(np.arange(len(passes)), [len(found) for found in passes])
-    order, shares = table["image"].argsort(kind="stable"), torch.tensor(weights) / sum(weights)
-    merged = [np.empty(0, DETECTION)]
-    for rows in np.split(order, np.flatnonzero(np.diff(table["image"][order])) + 1):
-        boxes, scores, labels = (
-            torch.tensor(table[key][rows]) for key in ("xyxy", "score", "label")
-        )
+    shares, merged = torch.tensor(weights) / sum(weights), []
+    for rows, boxes, scores, labels in _by_image(table):
         leaders = batched_nms(boxes.float(), scores.float(), labels, _SAME_OBJECT_IOU)
         same = (box_iou(boxes[leaders], boxes) >= _SAME_OBJECT_IOU) & (
             labels[leaders, None] == labels
@@ -36,7 +52,18 @@ def merge_passes(passes: Sequence[np.ndarray], weights: Sequence[float]) -> np.n
         merged.append(table[rows[leaders.numpy()]])
         merged[-1]["xyxy"] = (votes**2 @ boxes / (votes**2).sum(dim=1, keepdim=True)).numpy()
         merged[-1]["score"] = (best * shares).sum(dim=1).numpy()
-    return np.concatenate(merged)
+    return suppress(np.concatenate(merged))
+
+
+def discount_nested(table: np.ndarray) -> np.ndarray:
+    """Lowers the score of a box that holds, or lies in, a surer one of its class. Most of those are
+    a part of an object or a group of them, which suppression by IoU lets through."""
+    table = table.copy()
+    for rows, boxes, scores, labels in _by_image(table) if len(table) else ():
+        shared = intersection(boxes[None], boxes)[0] / area(boxes).minimum(area(boxes)[:, None])
+        surer = (scores[:, None] > scores) & (labels[:, None] == labels)
+        table["score"][rows] *= 1 - _NESTED_DISCOUNT * (shared * surer).amax(dim=0).numpy() ** 2
+    return table
 
 
 def as_labels(

@@ -31,6 +31,13 @@ def iou(boxes: Tensor, anchors: Tensor) -> Tensor:
     return shared / (area(boxes)[:, :, None] + area(anchors) - shared)
 
 
+def paired_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Of each box with the one in its place: (..., 4) twice to (...)."""
+    near, far = first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:])
+    shared = (far - near).clamp(min=0).prod(dim=-1)
+    return shared / (area(first) + area(second) - shared)
+
+
 def deltas_between(anchors: Tensor, boxes: Tensor, weights: Sequence[float]) -> Tensor:
     """Box2BoxTransform.get_deltas, without its check of the anchors, which makes a GPU wait."""
     sides, own_sides = anchors[..., 2:] - anchors[..., :2], boxes[..., 2:] - boxes[..., :2]

@@ -41,6 +41,8 @@ class FrozenViT(Backbone):
         return self
 
     def _encode(self, images: Tensor) -> Tensor:
+        for block in self.network.blocks:  # in bf16 on a CPU, the fused kernel is the slower one
+            block.attn.fused_attn = not torch.is_autocast_enabled("cpu")
         patch = self.network.patch_embed.patch_size[0]
         grid = [side // _STRIDE for side in images.shape[2:]]
         resized = F.interpolate(images, [patch * cells for cells in grid], mode="bilinear")
@@ -53,7 +55,7 @@ class FrozenViT(Backbone):
             tokens = self._seen[key] = self._encode(image[None])
             if len(self._seen) * tokens.nbytes > _CACHE_BYTES:
                 del self._seen[next(iter(self._seen))]
-        return tokens
+        return tokens.float()
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         remembers = self.training and images.is_cpu

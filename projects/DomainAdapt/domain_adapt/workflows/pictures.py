@@ -39,7 +39,7 @@ def draw_detections(
             f"{class_names[label]} {score:.2f}",
             (box[0] + 1, max(0, box[1] - size - 2)),
         )
-        draw.rectangle(box, outline=class_color(label), width=max(1, size // 6))
+        draw.rectangle(box, outline=class_color(label), width=max(2, size // 6))
         left, top, right, bottom = draw.textbbox(corner, caption, font)
         draw.rectangle((left - 1, top - 1, right + 1, bottom + 1), class_color(label))
         draw.text(corner, caption, "black", font)

@@ -50,6 +50,12 @@ class Guesses(NamedTuple):
     deltas: Tensor  # (R, K, 4), or (R, 1, 4) where the classes share a box
 
 
+def _channels_first_for_training(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """On a CPU, group norm's backward pass is three times slower in channels-last."""
+    (maps,) = inputs
+    return maps.contiguous() if maps.is_cpu and maps.requires_grad else maps
+
+
 class Detector(nn.Module, ABC):
     """What a method may ask of a detector: features, losses and detections.
 
@@ -67,6 +73,9 @@ class Detector(nn.Module, ABC):
         self.model = type(self).architecture(cfg).to(memory_format=torch.channels_last)
         self.precision = host.choose_precision(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE))
         self.num_classes: int = reduce(getattr, self.num_classes_key.split("."), cfg)
+        for module in self.model.modules():
+            if isinstance(module, nn.GroupNorm):
+                module.register_forward_pre_hook(_channels_first_for_training)
 
     def fast_math(self) -> AbstractContextManager[Any]:
         """The context to run networks in. Scores and losses belong outside it, in fp32."""

@@ -9,10 +9,13 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import CycleBatchNormList
 from detectron2.modeling import RetinaNet
+from detectron2.modeling.box_regression import _dense_box_regression_loss
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ...errors import InputError, require_choice
+from ..boxes import paired_iou
+from ..focal_loss import focal_loss
 from ..matching import TopAnchorsMatcher
 from ..ranks import mean_over_ranks
 from ..ssd import SSD, per_anchor
@@ -113,9 +116,9 @@ class RetinaNetDetector(DenseDetector):
             raise InputError('MODEL.RETINANET.NORM: batch norm is not supported. Set it to "".')
         if cfg.MODEL.RETINANET.ANCHORS_PER_BOX > 0:
             self.model.anchor_matcher = TopAnchorsMatcher(cfg.MODEL.RETINANET.ANCHORS_PER_BOX)
+        self.iou_aware = cfg.MODEL.RETINANET.IOU_AWARE
         score = cfg.ADAPT.BACKGROUND_SCORE
         self.background_logit = math.log(score / (1 - score))
-        # Detectron2 keeps this running count of positives in a plain attribute, which is not saved.
         self.register_buffer("loss_normalizer", torch.tensor(100.0))
 
     def _anchors_per_cell(self) -> list[int]:
@@ -129,14 +132,10 @@ class RetinaNetDetector(DenseDetector):
 
     def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         features, (class_maps, box_maps) = self.predict(outputs)
-        deltas = per_anchor(box_maps, 4)
-        anchors = Boxes.cat(self.model.anchor_generator(features)).tensor.expand_as(deltas)
-        boxes = self.model.box2box_transform.apply_deltas(
-            deltas.flatten(0, 1), anchors.flatten(0, 1)
-        )
-        sides = deltas.new_tensor([[[w, h, w, h]] for h, w in outputs.images.image_sizes])
+        boxes = self._decode(per_anchor(box_maps, 4), self.model.anchor_generator(features))
+        sides = boxes.new_tensor([[[w, h, w, h]] for h, w in outputs.images.image_sizes])
         scores = per_anchor(class_maps, self.num_classes).amax(dim=2).sigmoid()
-        return boxes.view_as(deltas) / sides, scores
+        return boxes / sides, scores
 
     def _losses(
         self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
@@ -148,10 +147,27 @@ class RetinaNetDetector(DenseDetector):
         labels, boxes = model.label_anchors(anchors, instances)
         labels = spare_regions(labels, self.num_classes, anchors, regions)
 
-        model.loss_normalizer = self.loss_normalizer
-        # The focal loss is TorchScript, whose rounding changes once a process has optimised it.
-        with torch.jit.optimized_execution(False):
-            losses = model.losses(anchors, logits, labels, deltas, boxes)
+        stacked = torch.stack(labels)
+        positive = (stacked >= 0) & (stacked < self.num_classes)
+        # As in Detectron2, a running count of positives; but there it is not saved.
+        normalizer = 0.9 * self.loss_normalizer + 0.1 * positive.sum().clamp(min=1)
         if not pseudo:
-            self.loss_normalizer = mean_over_ranks(model.loss_normalizer)
-        return losses
+            self.loss_normalizer = mean_over_ranks(normalizer)
+        targets = positive.float()
+        if self.iou_aware:
+            decoded = self._decode(torch.cat(deltas, dim=1).detach(), anchors)
+            targets = paired_iou(decoded, torch.stack(boxes)).where(positive, 0)
+        class_loss = focal_loss(
+            torch.cat(logits, dim=1),
+            *(stacked, targets, model.focal_loss_alpha, model.focal_loss_gamma),
+        )
+        box_loss = _dense_box_regression_loss(
+            *(anchors, model.box2box_transform, deltas, boxes, positive),
+            *(model.box_reg_loss_type, model.smooth_l1_beta),
+        )
+        return {"loss_cls": class_loss / normalizer, "loss_box_reg": box_loss / normalizer}
+
+    def _decode(self, deltas: Tensor, anchors: list[Boxes]) -> Tensor:
+        """(N, R, 4) deltas to boxes."""
+        each = Boxes.cat(anchors).tensor.expand_as(deltas).flatten(0, 1)
+        return self.model.box2box_transform.apply_deltas(deltas.flatten(0, 1), each).view_as(deltas)
