@@ -7,6 +7,7 @@ from PIL import Image
 from domain_adapt.config_io import load_config
 from domain_adapt.data.augmentation import Augmentation
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
+from domain_adapt.data.colors import Painter
 from domain_adapt.data.images import read_image
 from domain_adapt.data.loading import InferenceBatches, TrainingBatches, load
 from helpers import coco_content, save_image, write
@@ -98,6 +99,35 @@ def test_degrading_changes_pixels_and_leaves_boxes(views):
     assert not pixels(plain).equal(pixels(degraded))
     for first, second in zip(plain["source"], degraded["source"], strict=True):
         assert first["instances"].gt_boxes.tensor.equal(second["instances"].gt_boxes.tensor)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_a_share_of_views_takes_the_targets_mean_and_spread(share, tmp_path):
+    means, spreads = [60, 120, 180], [5, 10, 20]
+    noise = np.random.default_rng(0).standard_normal((2, 64, 96, 3))
+    (tmp_path / "target").mkdir()
+    Image.fromarray((128 + 15 * noise[0]).astype(np.uint8)).save(tmp_path / "a.png")
+    Image.fromarray((means + spreads * noise[1]).astype(np.uint8)).save(tmp_path / "target/b.png")
+    labels = write(tmp_path / "labels.json", coco_content([(4, 4, 20, 20)], "a.png", (96, 64)))
+    opts = ["ADAPT.TARGET_COLORS", share, "INPUT.COLOR_JITTER", 0, "INPUT.SCALE_JITTER", (1, 1)]
+    sets = {"source": load_labelled(labels)}
+    batches = TrainingBatches(config(*opts), sets, target=load_unlabelled(tmp_path / "target"))
+
+    shown = torch.cat([pixels(batches[step]) for step in range(10)]).float().flatten(2)
+    repainted = shown[:, 0].mean(dim=1) < 100
+    assert repainted.float().mean() == pytest.approx(share, abs=0.2 if share == 0.5 else 0)
+    for view in shown[repainted]:
+        assert view.mean(dim=1).tolist() == pytest.approx(means, abs=1)
+        assert view.std(dim=1).tolist() == pytest.approx(spreads, abs=0.5)
+
+
+def test_an_image_takes_a_palette_near_its_own(tmp_path):
+    for level in 50, 200:
+        Image.new("RGB", (40, 40), (level,) * 3).save(tmp_path / f"{level}.png")
+    painter, rng = Painter(load_unlabelled(tmp_path)), np.random.default_rng(0)
+    (image := Image.new("RGB", (40, 40), (70,) * 3)).save(file := str(tmp_path / "own.png"))
+    levels = [painter(image, file, rng).getpixel((0, 0))[0] for _ in range(50)]
+    assert levels.count(50) >= 45
 
 
 def test_a_pool_comes_round_again_in_a_new_order(views):

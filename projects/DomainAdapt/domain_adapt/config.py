@@ -96,6 +96,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.TRANSLATED_SOURCE = False  # trains on the source as an earlier DUNIT stage redraws it
     adapt.LABELLED_TARGET = False  # also trains on the target, as labelled when the stage starts
     adapt.LABELLED_SHARE = 0.5  # of the images of such a stage
+    adapt.TARGET_COLORS = 0.0  # the share of views that take a target image's mean and spread
     adapt.SELECT = False  # keeps the stage's detector that does best on the target, by no labels
     # The share of a stage that passes before the terms that trust predictions begin.
     adapt.START = 2 / 7

@@ -2,10 +2,11 @@
 _BASE_: ../Base-RetinaNet-R18.yaml
 ADAPT:
   TERMS: []
+  TARGET_COLORS: 0.6
   STAGES:
     - NAME: burn-in
       SHARE: 0.2
-      OPTS: [ADAPT.TERMS, [], SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+      OPTS: [ADAPT.TERMS, [], ADAPT.TARGET_COLORS, 0, SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
     - NAME: first-round
       SHARE: 0.27
       OPTS: &round [ADAPT.LABELLED_TARGET, true, SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]

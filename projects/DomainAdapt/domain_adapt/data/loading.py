@@ -15,12 +15,13 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
-from PIL import Image, ImageStat
+from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from .. import host
 from ..errors import require_choice
 from .augmentation import Augmentation, inference_scale
+from .colors import Painter, palette_of
 from .image_set import ImageSet
 from .images import read_image
 from .pasting import Paster
@@ -47,11 +48,17 @@ def as_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
 
 
 def _crop(
-    images: ImageSet, index: int, augmentation: Augmentation, rng: np.random.Generator
+    images: ImageSet,
+    index: int,
+    augmentation: Augmentation,
+    rng: np.random.Generator,
+    painter: Painter | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
-    labels = images.boxes_of(index).copy()
-    view = augmentation(read_image(images.path(index)), labels["xyxy"], ~labels["ignore"], rng)
+    image, labels = read_image(images.path(index)), images.boxes_of(index).copy()
+    if painter:
+        image = painter(image, images.path(index), rng)
+    view = augmentation(image, labels["xyxy"], ~labels["ignore"], rng)
     labels["xyxy"] = view.boxes
     labels["ignore"] |= ~view.recognisable
     in_view = (view.boxes[:, 2:] > view.boxes[:, :2]).all(axis=1)
@@ -59,14 +66,18 @@ def _crop(
 
 
 def _mosaic(
-    images: ImageSet, index: int, augmentation: Augmentation, rng: np.random.Generator
+    images: ImageSet,
+    index: int,
+    augmentation: Augmentation,
+    rng: np.random.Generator,
+    painter: Painter | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The same for four crops. Three are of images drawn by their boxes, so the view is crowded
     even where the set is mostly empty."""
     indices = rng.permutation([index, *rng.choice(images.boxes, 3)["image"]])
     both, labels = np.empty((2, *augmentation.size, 3), np.uint8), []
     for own, ((x, y), quarter) in zip(indices, augmentation.quarters(rng), strict=True):
-        pixels, plain, boxes = _crop(images, own, quarter, rng)
+        pixels, plain, boxes = _crop(images, own, quarter, rng, painter)
         both[:, y : y + quarter.size[0], x : x + quarter.size[1]] = pixels, plain
         boxes["xyxy"] += [x, y, x, y]
         labels.append(boxes)
@@ -77,7 +88,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
     """Indexed by step. An item holds this rank's records of each view.
 
     With INPUT.REUSE, the `distinct` records of a stage form pools, and each pool is shown that many
-    times before the next.
+    times before the next. `target` lends its palettes to ADAPT.TARGET_COLORS.
     """
 
     def __init__(
@@ -87,6 +98,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         rank: int = 0,
         ranks: int = 1,
         distinct: int = 1,
+        target: ImageSet | None = None,
     ) -> None:
         self.views = views
         self.reuse = cfg.INPUT.REUSE
@@ -94,6 +106,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         self.with_colors = cfg.MODEL.META_ARCHITECTURE == "DUNIT"  # of a crop's whole image
         self.mosaic = cfg.INPUT.MOSAIC
         self.paste = cfg.INPUT.PASTE
+        self.target_colors = cfg.ADAPT.TARGET_COLORS
+        self.painter = Painter(target) if target else None
         self.seed = cfg.SEED
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         self.slots = range(rank, self.batch_size, ranks)
@@ -120,9 +134,10 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         index = _shuffled(self.seed, stream, epoch, len(images))[position]
         rng = np.random.default_rng([self.seed, stream, 1, step, slot])
 
+        painter = self.painter if self.painter and rng.random() < self.target_colors else None
         crowded = self.mosaic and len(images.boxes) and rng.random() < self.mosaic
         pixels, plain, labels = (_mosaic if crowded else _crop)(
-            images, index, self.augmentation, rng
+            images, index, self.augmentation, rng, painter
         )
         if view in self.pasters:
             labels = self.pasters[view](pixels, labels, rng.integers(self.paste + 1), rng)
@@ -138,8 +153,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }
         if self.with_colors:
-            whole = ImageStat.Stat(read_image(images.path(index)))
-            colors = torch.tensor([whole.mean, whole.stddev])
+            colors = torch.tensor(palette_of(images.path(index)), dtype=torch.float32)
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if view != domain_of(view):
             self.augmentation.mask(pixels, rng)

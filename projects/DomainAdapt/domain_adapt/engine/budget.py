@@ -24,6 +24,7 @@ _TIMING_SHARE = 0.02  # of the budget, for each stage
 _LONG_RUN = 10**6
 _FREE_KEYS = {  # they do not change what a step costs
     "ADAPT.LABELLED_TARGET",
+    "ADAPT.TARGET_COLORS",
     "ADAPT.TRANSLATED_SOURCE",
     "SOLVER.LR_SCHEDULER_NAME",
     "SOLVER.STEPS",

@@ -44,6 +44,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         lambda value: 0 <= value <= 1,
         [
             "ADAPT.START",
+            "ADAPT.TARGET_COLORS",
             "ADAPT.TEACHER.DOUBT",
             "ADAPT.TEACHER.MOMENTUM",
             "INPUT.DEGRADE",

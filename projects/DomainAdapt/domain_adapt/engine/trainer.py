@@ -51,7 +51,8 @@ class Trainer(TrainerBase):
         views = {view: data.require(domain_of(view)) for view in model.views}
         count = distinct_views(self.cfg, len(stage.steps))
         ranks = comm.get_rank(), comm.get_world_size()
-        self.batches = TrainingBatches(self.cfg, views, *ranks, distinct=count)
+        target = data.require("target") if self.cfg.ADAPT.TARGET_COLORS else None
+        self.batches = TrainingBatches(self.cfg, views, *ranks, distinct=count, target=target)
         self.next_step = stage.steps.start
         self.skipped_steps = 0
         self._loader: Iterator[Batch] | None = None

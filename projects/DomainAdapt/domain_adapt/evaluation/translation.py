@@ -8,10 +8,11 @@ import lpips
 import numpy as np
 import timm
 import torch
-from PIL import Image, ImageStat
+from PIL import Image
 from torch import Tensor
 from torchmetrics.image.kid import poly_mmd
 
+from ..data.colors import palette, repaint
 from ..modeling.backbones import create_timm_model
 
 
@@ -38,10 +39,7 @@ def kernel_inception_distance(first: Tensor, second: Tensor) -> float:
 
 def match_colors(image: Image.Image, reference: Image.Image) -> Image.Image:
     """The baseline for KID: each channel takes the reference's mean and spread."""
-    own, wanted = ImageStat.Stat(image), ImageStat.Stat(reference)
-    levels = (np.arange(256)[:, None] - own.mean) / np.maximum(own.stddev, 1)
-    table = (levels * wanted.stddev + wanted.mean).round().clip(0, 255).astype(int)
-    return image.point(table.T.ravel().tolist())
+    return repaint(image, palette(image), palette(reference))
 
 
 def _as_batch(images: Iterable[Image.Image]) -> Tensor:
