@@ -4,9 +4,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from detectron2.structures import Instances
 
 from domain_adapt.config_io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
+from domain_adapt.data.loading import TrainingBatches
 from domain_adapt.engine import budget, labeller, results, self_training
 from domain_adapt.engine.averaging import WeightAverage
 from domain_adapt.engine.hooks import Checkpointer
@@ -134,6 +136,21 @@ def test_the_labelled_target_makes_up_its_share(pair, share):
         self_training.mix(source, target, {"rows": np.array([3]), "found": found[:0]}, cfg)
         is source
     )
+
+
+@pytest.mark.parametrize("unaided", [False, True])
+def test_only_the_detectors_own_boxes_reach_it_as_guesses(pair, unaided):
+    source, target = load_labelled(pair / "source"), load_unlabelled(pair / "target")
+    cfg = load_config(
+        "methods/auto.yaml", ["INPUT.TRAIN_SIZE", (64, 64), "INPUT.MIN_SIZE_TEST", 64]
+    )
+    labels = {"rows": np.array([3]), "found": np.array([(0, [9, 9, 40, 40], 1, 0.9)], DETECTION)}
+    mixed = self_training.mix(source, target, labels, cfg, unaided)
+    shown = Instances.cat(
+        [r["instances"] for r in TrainingBatches(cfg, {"source": mixed})[0]["source"]]
+    )
+    assert set(shown.gt_classes[shown.gt_guessed].tolist()) == ({1} if unaided else set())
+    assert not shown.gt_guessed.all()
 
 
 def test_labelling_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):

@@ -112,7 +112,7 @@ def every_ap50(images, found):
 
 
 def test_an_absent_class_is_left_out_of_the_mean():
-    truth = np.array([(0, (0, 0, 10, 10), 0, False, False, 0)], BOX)
+    truth = np.array([(0, (0, 0, 10, 10), 0, False, False, 0, False)], BOX)
     found = np.array([(0, (0, 0, 10, 10), 0, 0.5), (0, (0, 0, 10, 10), 2, 0.9)], DETECTION)
     assert every_ap50(image_set(truth, 1), found) == [100, 100, 100]
 
@@ -124,8 +124,8 @@ def test_no_detections_score_0():
 @pytest.mark.parametrize(("label", "expected"), [(0, 100), (ANY_CLASS, 100), (1, 50)])
 def test_a_detection_in_an_ignore_region_costs_nothing(label, expected):
     truth = [
-        (0, (0, 0, 10, 10), 0, False, False, 0),
-        (0, (50, 50, 200, 200), label, True, False, 0),
+        (0, (0, 0, 10, 10), 0, False, False, 0, False),
+        (0, (50, 50, 200, 200), label, True, False, 0, False),
     ]
     found = np.array([(0, (0, 0, 10, 10), 0, 0.5), (0, (60, 60, 70, 70), 0, 0.9)], DETECTION)
     assert every_ap50(image_set(np.array(truth, BOX), 1), found) == [expected] * 3

@@ -38,6 +38,29 @@ def test_one_levels_logits_are_the_heads(config):
     assert all(logits.shape[3] == 4 for logits in alone)
 
 
+@pytest.mark.parametrize(
+    "config", ["Base-RetinaNet-R18.yaml", "Base-SSD300.yaml", "Base-FasterRCNN-R18.yaml"]
+)
+def test_a_guessed_box_teaches_its_class_and_not_its_edges(config):
+    detector = tiny_model(config).detector
+    head = [value for name, value in detector.named_parameters() if "bbox_pred" in name]
+
+    def learn(*guessed):
+        torch.manual_seed(0)
+        records = [record([[4, 4, 40, 50], [50, 40, 90, 90]], [0, 2]), record()]
+        records[0]["instances"].gt_guessed = torch.tensor(guessed)
+        losses = detector.losses(detector(records), records, pseudo=True)
+        gradients = torch.autograd.grad(losses["loss_box_reg"], head)
+        return losses["loss_cls"], torch.cat([each.flatten() for each in gradients])
+
+    both, first, second, neither = (learn(a, b) for a in (False, True) for b in (False, True))
+    assert neither[0] == both[0]
+    assert not neither[1].any()
+    assert first[1].any()
+    assert second[1].any()
+    torch.testing.assert_close(first[1] + second[1], both[1], rtol=1e-3, atol=1e-5)
+
+
 @both_detectors
 def test_an_ignore_region_is_neither_object_nor_background(config):
     detector = tiny_model(config, "MODEL.ANCHOR_GENERATOR.SIZES", [[48]]).detector

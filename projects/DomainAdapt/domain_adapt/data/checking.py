@@ -33,7 +33,7 @@ def check_reading(origin: str, reading: Reading, options: ReadOptions) -> ImageS
     class_names = tuple(dict.fromkeys([*reading.class_names, *named]))
     labels = {None: ANY_CLASS} | {name: label for label, name in enumerate(class_names)}
     rows = (
-        (index, box.xyxy, labels[box.name], box.ignore, box.difficult, box.area)
+        (index, box.xyxy, labels[box.name], box.ignore, box.difficult, box.area, False)
         for index, image in enumerate(images)
         for box in image.boxes
     )

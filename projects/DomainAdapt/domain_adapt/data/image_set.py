@@ -23,6 +23,7 @@ BOX = np.dtype(
         ("ignore", bool),  # neither object nor background
         ("difficult", bool),  # trained on, but not scored
         ("area", np.float64),
+        ("guessed", bool),  # placed by the detector that is to learn from it
     ]
 )
 

@@ -149,6 +149,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
                 pixels.shape[:2],
                 gt_boxes=Boxes(torch.tensor(objects["xyxy"].copy())),
                 gt_classes=torch.from_numpy(objects["label"].astype(np.int64)),
+                gt_guessed=torch.from_numpy(objects["guessed"].copy()),
             ),
             "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }

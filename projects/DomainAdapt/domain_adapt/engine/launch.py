@@ -10,6 +10,7 @@ from contextlib import suppress
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
+from detectron2.utils import comm
 
 from ..errors import InputError
 from ..logs import as_a_program
@@ -81,5 +82,7 @@ def _join(
     try:
         main()
     finally:
-        gc.collect()  # a DistributedDataParallel that outlives its group can abort at exit
+        # Whatever still holds the group keeps its threads running, and they can abort at exit.
+        comm._get_global_gloo_group.cache_clear()
+        gc.collect()
         dist.destroy_process_group()

@@ -160,8 +160,9 @@ class Run:
             views["target"],
             self._labeller,
         )
+        labels = self.folder.remembered(stage, "labels", label)
         return self_training.mix(
-            source, views["target"], self.folder.remembered(stage, "labels", label), stage.cfg
+            source, views["target"], labels, stage.cfg, unaided=not self._labeller
         )
 
     def _train(self, stage: Stage, weights: Weights, later: list[Stage]) -> None:

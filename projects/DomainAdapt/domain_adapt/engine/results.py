@@ -67,4 +67,5 @@ def finish(
     for file, content in files.items() if comm.is_main_process() else ():
         if data.tests or not file.exists():  # resuming with no test set keeps earlier scores
             write_json(file, content)
+    comm.synchronize()  # every rank may read the result next
     return results

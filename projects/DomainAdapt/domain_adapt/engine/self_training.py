@@ -45,15 +45,22 @@ def label_target(stage: Stage, own: Trained, target: ImageSet, labeller: Trained
     return {"rows": rows, "found": merged()}
 
 
-def mix(source: ImageSet, target: ImageSet, labels: Arrays, cfg: CfgNode) -> ImageSet:
+def mix(
+    source: ImageSet, target: ImageSet, labels: Arrays, cfg: CfgNode, unaided: bool = True
+) -> ImageSet:
     """The source and the labelled target, each repeated to make up its share. A target image where
-    nothing was found is left out: its objects, if it has any, would be taught as background."""
+    nothing was found is left out: its objects, if it has any, would be taught as background.
+
+    Boxes that the detector found `unaided` teach it their class alone. Learning their edges too
+    would fix its early errors in place, and each round would add to them.
+    """
     guessed = as_labels(
         target.take(labels["rows"]), labels["found"], source.class_names, cfg.ADAPT.TEACHER
     )
     if not len(guessed.objects):
         logger.warning("Nothing was found in the target, so this stage trains on the source.")
         return source
+    guessed.boxes["guessed"] = unaided
     guessed, share = guessed.with_objects(), cfg.ADAPT.LABELLED_SHARE
     logger.info("Model-labelled target: %s", describe(guessed))
     total = max(len(source) / (1 - share), len(guessed) / share)

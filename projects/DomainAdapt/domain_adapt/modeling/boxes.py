@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -50,3 +51,15 @@ def on_ignore_regions(regions: list[Tensor], anchors: Tensor) -> Tensor:
     padded = pad_batch(regions)
     inside = intersection(padded, anchors) / area(anchors) > 0.5
     return (inside | (iou(padded, anchors) >= 0.4)).any(dim=1)
+
+
+def guessed(instances: Instances) -> Tensor:
+    """Which labels teach their class alone, and not where their edges are."""
+    if instances.has("gt_guessed"):
+        return instances.gt_guessed
+    return torch.zeros_like(instances.gt_classes, dtype=torch.bool)
+
+
+def hold_still(deltas: Tensor, held: Tensor) -> Tensor:
+    """(..., D) deltas, of which the `held` (...) get no gradient."""
+    return deltas.detach().where(held[..., None], deltas)

@@ -13,7 +13,7 @@ from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
-from .boxes import area, deltas_between, on_ignore_regions, pad_batch
+from .boxes import area, deltas_between, guessed, hold_still, on_ignore_regions, pad_batch
 from .ssd_loss import (
     ANCHORS_PER_CELL,
     IGNORED,
@@ -150,7 +150,8 @@ class SSD(DenseDetector):
         )
         targets = deltas_between(self.anchors, matched, self.box2box_transform.weights)
         logits = per_anchor(predictions[0], self.num_classes + 1)
-        deltas = per_anchor(predictions[1], 4)
+        held = pad_batch([guessed(truth) for truth in gt_instances]).gather(1, matches)
+        deltas = hold_still(per_anchor(predictions[1], 4), held)
         return multibox_loss(logits, deltas, labels, targets, self.negative_ratio)
 
     def decode(self, predictions: Sequence[list[Tensor]]) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ...errors import InputError, require_choice
-from ..boxes import paired_iou
+from ..boxes import guessed, paired_iou
 from ..focal_loss import focal_loss
 from ..matching import TopAnchorsMatcher
 from ..ranks import mean_over_ranks
@@ -144,10 +144,8 @@ class RetinaNetDetector(DenseDetector):
         features, predictions = self.predict(outputs)
         logits, deltas = model._transpose_dense_predictions(predictions, [self.num_classes, 4])
         anchors = model.anchor_generator(features)
-        labels, boxes = model.label_anchors(anchors, instances)
-        labels = spare_regions(labels, self.num_classes, anchors, regions)
-
-        stacked = torch.stack(labels)
+        labels, boxes, of_guesses = self._label_anchors(anchors, instances)
+        stacked = torch.stack(spare_regions(list(labels), self.num_classes, anchors, regions))
         positive = (stacked >= 0) & (stacked < self.num_classes)
         # As in Detectron2, a running count of positives; but there it is not saved.
         normalizer = 0.9 * self.loss_normalizer + 0.1 * positive.sum().clamp(min=1)
@@ -162,10 +160,28 @@ class RetinaNetDetector(DenseDetector):
             *(stacked, targets, model.focal_loss_alpha, model.focal_loss_gamma),
         )
         box_loss = _dense_box_regression_loss(
-            *(anchors, model.box2box_transform, deltas, boxes, positive),
+            *(anchors, model.box2box_transform, deltas, boxes, positive & ~of_guesses),
             *(model.box_reg_loss_type, model.smooth_l1_beta),
         )
         return {"loss_cls": class_loss / normalizer, "loss_box_reg": box_loss / normalizer}
+
+    def _label_anchors(
+        self, anchors: list[Boxes], instances: list[Instances]
+    ) -> tuple[Tensor, list[Tensor], Tensor]:
+        """Each anchor's class, its box, and whether that box is a guess. Detectron2 does not say
+        which box an anchor took, so a guess goes through it as a class beyond the background."""
+        beyond = self.num_classes + 1
+        marked = [
+            Instances(
+                own.image_size,
+                gt_boxes=own.gt_boxes,
+                gt_classes=own.gt_classes + beyond * guessed(own),
+            )
+            for own in instances
+        ]
+        classes, boxes = self.model.label_anchors(anchors, marked)
+        of_guesses = (labels := torch.stack(classes)) >= beyond
+        return labels - beyond * of_guesses, boxes, of_guesses
 
     def _decode(self, deltas: Tensor, anchors: list[Boxes]) -> Tensor:
         """(N, R, 4) deltas to boxes."""

@@ -1,22 +1,35 @@
 """Detectron2's Faster R-CNN behind the seam. Its box head runs in fp32."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ..boxes import on_ignore_regions
+from ..boxes import guessed, hold_still, on_ignore_regions
 from ..ssd import per_anchor
 from .base import Detector, Guesses, Outputs, spare_regions
 
 
 def _in_fp32(outputs: Outputs) -> dict[str, Tensor]:
     return {name: maps.float() for name, maps in outputs.features.items()}
+
+
+def _sparing_guesses(
+    losses: Callable[..., dict[str, Tensor]],
+    said: tuple[Tensor, Tensor],
+    proposals: list[Instances],
+) -> dict[str, Tensor]:
+    """The box head's `losses`. Sampled proposals carry the `gt_` fields of their boxes."""
+    held = torch.cat([guessed(own) for own in proposals])
+    return losses((said[0], hold_still(said[1], held)), proposals)
 
 
 class FasterRCNNDetector(Detector):
@@ -33,6 +46,9 @@ class FasterRCNNDetector(Detector):
                 "Only Faster R-CNN is supported: boxes from an RPN, with no masks or keypoints."
             )
         super().__init__(cfg)
+        for module in self.model.modules():
+            if isinstance(module, FastRCNNOutputLayers):
+                module.losses = partial(_sparing_guesses, module.losses)
 
     def propose(self, outputs: Outputs) -> list[Instances]:
         return self.model.proposal_generator(outputs.images, _in_fp32(outputs))[0]
