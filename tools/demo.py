@@ -16,7 +16,7 @@ from domain_adapt.logs import as_a_program, logger
 from domain_adapt.workflows.pictures import draw_detections
 from domain_adapt.workflows.trained import detector_config, load_trained
 
-METHODS = ("source-only", "teacher")
+METHODS = ("source-only", "auto")
 SHOWN, SIDE = 6, 256
 
 
