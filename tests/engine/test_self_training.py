@@ -102,6 +102,13 @@ def test_a_steady_detector_labels_the_target_itself(auto, tmp_path, monkeypatch)
     torch.testing.assert_close(kept, chosen, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("helped", "rounds"), [(False, 1), (True, 2)])
+def test_a_young_detector_labels_only_with_help(auto, helped, rounds, tmp_path, monkeypatch):
+    monkeypatch.setattr(labeller, "_is_needed", lambda *_: helped)
+    auto(tmp_path, "ADAPT.LABEL_AFTER", 7)
+    assert len(list(tmp_path.glob("checkpoints/*/labels.npz"))) == rounds
+
+
 def test_a_labeller_that_cannot_be_had_is_done_without(auto, tmp_path):
     missing = TINY_LABELLER.replace("PRETRAINED: false", f"PRETRAINED: true, FOLDER: '{tmp_path}'")
     auto(tmp_path / "run", "ADAPT.LABELLER.CONFIG", write(tmp_path / "labeller.yaml", missing))
@@ -120,6 +127,7 @@ def test_a_given_detector_is_a_candidate(adapt, finished_run, pair, tmp_path):
     candidates = json.loads((tmp_path / "selection.json").read_text())["candidates"]
     assert list(candidates) == ["the given detector", "first-round", "second-round", "adapt"]
     assert candidates["the given detector"]["AP50"] == scores["before"]["AP50"]
+    assert (tmp_path / "checkpoints/first-round/labels.npz").exists()
 
 
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.9])

@@ -95,6 +95,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.STAGES = [{"NAME": "train", "SHARE": 1.0}]
     adapt.TRANSLATED_SOURCE = False  # trains on the source as an earlier DUNIT stage redraws it
     adapt.LABELLED_TARGET = False  # also trains on the target, as labelled when the stage starts
+    adapt.LABEL_AFTER = 0  # steps; a stage that starts sooner labels only with a labeller
     adapt.LABELLED_SHARE = 0.5  # of the images of such a stage
     adapt.TARGET_COLORS = 0.0  # the share of views that take a target image's mean and spread
     adapt.SELECT = False  # keeps the stage's detector that does best on the target, by no labels
@@ -105,8 +106,8 @@ def _add_adaptation(adapt: CfgNode) -> None:
 
     adapt.LABELLER = CfgNode()  # may take the place of the first of two labelled stages
     adapt.LABELLER.CONFIG = ""
-    adapt.LABELLER.BELOW = 0.8  # the detector's steadiness on the target, over that on the source
-    adapt.LABELLER.MIN_STEPS = 100  # with a shorter stage it would learn too little
+    adapt.LABELLER.BELOW = 0.85  # the detector's steadiness on the target, over that on the source
+    adapt.LABELLER.MIN_STEPS = 150  # with a shorter stage it would learn too little
 
     adapt.PIXEL = CfgNode()
     adapt.PIXEL.IN_FEATURE = "res3"

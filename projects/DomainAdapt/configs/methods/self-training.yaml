@@ -3,6 +3,7 @@ _BASE_: ../Base-RetinaNet-R18.yaml
 ADAPT:
   TERMS: []
   TARGET_COLORS: 0.6
+  LABEL_AFTER: 200  # a younger detector misses and misplaces too much to teach itself
   STAGES:
     - NAME: burn-in
       SHARE: 0.2

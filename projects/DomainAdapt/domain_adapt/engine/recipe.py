@@ -73,6 +73,7 @@ class Run:
         entries = zip(self.cfg.ADAPT.STAGES, stages, strict=True)
         kept = [entry for entry, stage in entries if stage.name != BURN_IN]
         self.cfg.ADAPT.STAGES = kept or self.cfg.ADAPT.STAGES
+        self.cfg.ADAPT.LABEL_AFTER = 0
 
     def trainer(self, stage: Stage, weights: Weights, source: ImageSet | None = None) -> Trainer:
         sets = self.data.views | ({"source": source} if source else {})
@@ -151,7 +152,8 @@ class Run:
     def _labelled_images(self, stage: Stage, weights: Weights) -> ImageSet:
         views, options = self.data.views, stage.cfg.ADAPT
         source = (options.TRANSLATED_SOURCE and self._translated_source()) or views["source"]
-        if not options.LABELLED_TARGET:
+        ready = self._labeller or stage.steps.start >= options.LABEL_AFTER
+        if not (options.LABELLED_TARGET and ready):
             return source
         label = partial(
             self_training.label_target,
