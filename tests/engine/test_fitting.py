@@ -47,3 +47,13 @@ def test_a_size_that_is_given_holds_in_training_too(fitted):
 def test_a_gpu_gets_a_larger_model(fitted, device, opts, expected):
     model = fitted(100, *opts, device=device).MODEL
     assert expected == (model.TIMM.NAME, model.FPN.OUT_CHANNELS)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_fitting_a_fitted_config_changes_nothing(pair, device):
+    cfg, source = load_config("methods/auto.yaml"), load_labelled(pair / "source")
+    cfg.MODEL.DEVICE = device
+    fit_to_data(cfg, source)
+    once = cfg.dump()
+    fit_to_data(cfg, source)
+    assert cfg.dump() == once

@@ -1,6 +1,12 @@
 # A RetinaNet head on a frozen DINOv2-S. It is slow and places boxes loosely, but it recognises
 # objects far from the source, so `auto` lets it label the target for the small detector.
 _BASE_: Base-RetinaNet-R18.yaml
+FIT_TO_DATA:  # all but the backbone
+  - INPUT.MIN_SIZE_TEST
+  - INPUT.TRAIN_SIZE
+  - MODEL.ANCHOR_GENERATOR.SIZES
+  - MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS
+  - MODEL.FPN.OUT_CHANNELS
 MODEL:
   BACKBONE: {NAME: build_frozen_vit_backbone}
   TIMM: {NAME: vit_small_patch14_dinov2.lvd142m}

@@ -26,6 +26,7 @@ def as_a_program() -> Iterator[None]:
         logging.getLogger(noisy).disabled = True
     warnings.filterwarnings("ignore", module=r"PIL\.|huggingface_hub\.")
     warnings.filterwarnings("ignore", "torch.meshgrid|TypedStorage")  # Detectron2's old calls
+    warnings.filterwarnings("ignore", module=r"torchvision\.models\._utils")  # and lpips's
     try:
         yield
     except ReportedError as error:

@@ -15,7 +15,7 @@ from .limits import MIN_SIDE
 # Two cells of the finest map make an object learnable, and three make it easy to find.
 _LEARNABLE_PIXELS, _FINDABLE_PIXELS = 16, 22
 _SIDE_LIMITS = {"cpu": (224, 450), "cuda": (448, 800)}  # on the square root of an image's area
-_GPU_TRUNK = "resnet50.tv_in1k"
+_GPU_TRUNK, _GPU_WIDTH = "resnet50.tv_in1k", 128
 
 
 def fit_to_data(cfg: CfgNode, source: ImageSet) -> None:
@@ -93,7 +93,7 @@ def _trunk(cfg: CfgNode, _: ImageSet) -> str:
 
 
 def _width(cfg: CfgNode, _: ImageSet) -> int:
-    return cfg.MODEL.FPN.OUT_CHANNELS * (1 if cfg.MODEL.DEVICE == "cpu" else 2)
+    return max(cfg.MODEL.FPN.OUT_CHANNELS, 0 if cfg.MODEL.DEVICE == "cpu" else _GPU_WIDTH)
 
 
 _FITTERS: dict[str, Callable[[CfgNode, ImageSet], object]] = {
