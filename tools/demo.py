@@ -38,7 +38,7 @@ def save_pictures(output: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=500)
     options = parser.parse_args()
 
     output = Path(__file__).parents[1] / "output" / "demo"
