@@ -125,8 +125,8 @@ def test_an_image_takes_a_palette_near_its_own(tmp_path):
     for level in 50, 200:
         Image.new("RGB", (40, 40), (level,) * 3).save(tmp_path / f"{level}.png")
     painter, rng = Painter(load_unlabelled(tmp_path)), np.random.default_rng(0)
-    (image := Image.new("RGB", (40, 40), (70,) * 3)).save(file := str(tmp_path / "own.png"))
-    levels = [painter(image, file, rng).getpixel((0, 0))[0] for _ in range(50)]
+    image = Image.new("RGB", (40, 40), (70,) * 3)
+    levels = [painter(image, rng).getpixel((0, 0))[0] for _ in range(50)]
     assert levels.count(50) >= 45
 
 

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, Dataset
 from .. import host
 from ..errors import require_choice
 from .augmentation import Augmentation, inference_scale
-from .colors import Painter, palette_of
+from .colors import Painter, palette
 from .image_set import ImageSet
 from .images import read_image
 from .pasting import Paster
@@ -57,7 +57,7 @@ def _crop(
     """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
     image, labels = read_image(images.path(index)), images.boxes_of(index).copy()
     if painter:
-        image = painter(image, images.path(index), rng)
+        image = painter(image, rng)
     view = augmentation(image, labels["xyxy"], ~labels["ignore"], rng)
     labels["xyxy"] = view.boxes
     labels["ignore"] |= ~view.recognisable
@@ -154,7 +154,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }
         if self.with_colors:
-            colors = torch.tensor(palette_of(images.path(index)), dtype=torch.float32)
+            colors = torch.tensor(palette(read_image(images.path(index))), dtype=torch.float32)
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if view != domain_of(view):
             self.augmentation.mask(pixels, rng)
