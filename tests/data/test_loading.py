@@ -175,3 +175,12 @@ def test_a_masked_view_lines_up_with_its_plain_image(views):
         changed = (record["image"] != record["plain_image"]).any(dim=0)
         assert 0.05 < changed.float().mean() < 0.4
         assert record["image"][:, changed].unique(dim=1).tolist() == [[124], [116], [104]]
+
+
+@pytest.mark.parametrize("framing", ["jitter", "ssd"])
+def test_a_teacher_is_shown_no_padding(framing, tmp_path):
+    Image.new("RGB", (90, 70)).save(tmp_path / "black.png")
+    cfg = config("INPUT.FRAMING", framing, "INPUT.SCALE_JITTER", (0.3, 2), "INPUT.STRETCH", 2)
+    batches = TrainingBatches(cfg, {"masked_target": load_unlabelled(tmp_path)})
+    for step in range(10):
+        assert not any(record["plain_image"].any() for record in batches[step]["masked_target"])

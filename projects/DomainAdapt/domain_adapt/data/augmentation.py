@@ -41,6 +41,7 @@ class Augmentation:
     mask_share: float
     flip: str
     fill: tuple[int, ...]
+    pads: bool = True  # whether a view may reach past the image
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> Self:
@@ -94,6 +95,11 @@ class Augmentation:
             clipped[:, :, axis] = sides[axis] - clipped[:, ::-1, axis]
         return View(pixels, plain, clipped.reshape(-1, 4), recognisable)
 
+    def for_a_teacher(self) -> Self:
+        """With no padding or stretching. A teacher takes the corner of an image on a plain ground
+        for an object, and its student then finds one in every corner."""
+        return replace(self, pads=False, stretch=1.0)
+
     def mask(self, pixels: np.ndarray, rng: np.random.Generator) -> None:
         """Blanks random blocks in place, so that objects must be found from their context."""
         side = min(self.size) // _BLOCKS_A_SIDE
@@ -113,6 +119,8 @@ class Augmentation:
         jitter = np.exp(rng.uniform(*np.log(self.scale_jitter)))
         scale = jitter * inference_scale(size[0], size[1], *self.test_size)
         extent = np.array(self.size[::-1]) / scale * self.stretching(rng)
+        if not self.pads:
+            extent /= max(1, *(extent / size))
         low, high = np.minimum(size - extent, 0), np.maximum(size - extent, 0)
         if len(objects):
             centre = rng.choice(objects).reshape(2, 2).mean(axis=0)
@@ -126,7 +134,7 @@ class Augmentation:
         self, size: np.ndarray, objects: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """SSD's zoom-out of up to 4x, then its crop that overlaps an object by a drawn IoU."""
-        extent = size * (rng.uniform(1, 4) if rng.random() < 0.5 else 1.0)
+        extent = size * (rng.uniform(1, 4) if self.pads and rng.random() < 0.5 else 1.0)
         corner = -rng.random(2) * (extent - size)
         least_iou = rng.choice([0.0, 0.1, 0.3, 0.5, 0.7, 0.9, np.inf])
         shares = rng.uniform(0.3, 1, (50, 2))

@@ -136,9 +136,10 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
 
         painter = self.painter if self.painter and rng.random() < self.target_colors else None
         crowded = self.mosaic and len(images.boxes) and rng.random() < self.mosaic
-        pixels, plain, labels = (_mosaic if crowded else _crop)(
-            images, index, self.augmentation, rng, painter
-        )
+        masked = view != domain_of(view)
+        augmentation = self.augmentation.for_a_teacher() if masked else self.augmentation
+        frame = _mosaic if crowded else _crop
+        pixels, plain, labels = frame(images, index, augmentation, rng, painter)
         if view in self.pasters:
             labels = self.pasters[view](pixels, labels, rng.integers(self.paste + 1), rng)
         objects = labels[~labels["ignore"]]
@@ -156,7 +157,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         if self.with_colors:
             colors = torch.tensor(palette(read_image(images.path(index))), dtype=torch.float32)
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
-        if view != domain_of(view):
+        if masked:
             self.augmentation.mask(pixels, rng)
             record["plain_image"] = as_tensor(plain, self.channel_order)
         return record | {"image": as_tensor(pixels, self.channel_order)}
