@@ -4,13 +4,12 @@ It needs a quarter of the multiplications (Lavin and Gray, 2016), and oneDNN has
 x86. Results match the direct convolution's to about 1e-5 of the largest value.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 
 def _on_both_axes(rows: list[list[int]]) -> Tensor:
@@ -33,8 +32,7 @@ _KERNEL = _on_both_axes([[6, 0, 0], [-4, -4, -4], [-4, 4, -4],
                          [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24**2
 # fmt: on
 
-_BORDERS = {0: 0, 1: 1, (0, 0): 0, (1, 1): 1}  # by padding
-_CHUNK_TILES = 600  # bounds the intermediates, which are 2.25 times the size of their input
+_CHUNK_TILES = 300  # bounds the intermediates, which are 2.25 times the size of their input
 
 
 def _pad_to_tiles(maps: Tensor, border: int, size: Sequence[int]) -> Tensor:
@@ -68,7 +66,7 @@ def _kernels(weight: Tensor) -> Tensor:
     return _transform(_KERNEL, weight.permute(2, 3, 0, 1))
 
 
-class _WinogradConv(torch.autograd.Function):
+class WinogradConv(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, border: int) -> Tensor:
         count, (height, width) = len(maps), (side + 2 * border - 2 for side in maps.shape[2:])
@@ -118,37 +116,3 @@ class _WinogradConv(torch.autograd.Function):
             grad.sum((0, 2, 3)) if for_bias else None,
             None,
         )
-
-
-def _pays(maps: Tensor, weight: Tensor) -> bool:
-    """With few channels or few tiles, the transforms cost more than they save."""
-    channels, tiles = min(weight.shape[:2]), maps[:, 0, ::4, ::4].numel()
-    # oneDNN's channels-last weight gradient is slow on large maps, so training gains sooner.
-    trains = weight.requires_grad and torch.is_grad_enabled()
-    return (channels >= 128 and tiles >= 32) or (channels >= 64 and tiles >= 5000 and trains)
-
-
-def _conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor:
-    plain_3x3 = weight.shape[2:] == (3, 3) and all(
-        setting in (1, (1, 1)) for setting in (stride, dilation, groups)
-    )
-    if plain_3x3 and padding in _BORDERS and _pays(input, weight):
-        return _WinogradConv.apply(input, weight, bias, _BORDERS[padding])
-    return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
-
-
-class WinogradMode(TorchFunctionMode):
-    """Inside this context, the convolutions that gain from Winograd's method use it."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return (_conv2d if func is F.conv2d else func)(*args, **(kwargs or {}))

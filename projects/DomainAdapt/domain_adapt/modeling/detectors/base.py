@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ... import host
 from ...errors import InputError, require_choice
 from ..boxes import on_ignore_regions
-from ..winograd import WinogradMode
+from ..cpu_convolutions import FastConvolutions
 
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
 
@@ -82,7 +82,7 @@ class Detector(nn.Module, ABC):
         device = self.model.device.type
         if self.precision != torch.float32:
             return torch.autocast(device, self.precision)
-        return WinogradMode() if device == "cpu" else nullcontext()
+        return FastConvolutions() if device == "cpu" else nullcontext()
 
     def _trunk(self) -> Any:
         return getattr(self.model.backbone, "bottom_up", self.model.backbone)

@@ -16,12 +16,13 @@ def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
 
 
 class InstanceNorm(nn.Module):
-    """PyTorch's own drops the channels-last layout, and its GroupNorm is slow in it."""
+    """Batch norm over a table with a column for each image's channel. PyTorch's instance norm
+    drops the channels-last layout, and its GroupNorm is slow in it."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        centred = maps.float() - maps.mean(dim=(2, 3), keepdim=True, dtype=torch.float32)
-        variance = centred.square().mean(dim=(2, 3), keepdim=True)
-        return (centred * (variance + 1e-5).rsqrt()).to(maps.dtype)
+        pixels = maps.permute(2, 3, 0, 1)
+        table = F.batch_norm(pixels.flatten(2).flatten(0, 1), None, None, training=True)
+        return table.view(pixels.shape).permute(2, 3, 0, 1).clone(memory_format=torch.channels_last)
 
 
 class PixelNorm(nn.Module):
