@@ -1,6 +1,7 @@
 """Times us beside each peer, taking turns in one run, and prints the ratios with their spread."""
 
 import argparse
+import gc
 import logging
 import math
 import multiprocessing
@@ -81,6 +82,7 @@ def _set_up(prepare: Callable[[Scene], Work], scene: Scene, warm_up: bool) -> No
     _work = prepare(scene)
     if warm_up:
         _work()
+    gc.collect()  # or a turn pays, at random, for sorting through the imports
 
 
 def _take_turn() -> Turn:

@@ -184,3 +184,26 @@ def test_a_teacher_is_shown_no_padding(framing, tmp_path):
     batches = TrainingBatches(cfg, {"masked_target": load_unlabelled(tmp_path)})
     for step in range(10):
         assert not any(record["plain_image"].any() for record in batches[step]["masked_target"])
+
+
+@pytest.mark.parametrize("opts", [(), ("INPUT.FRAMING", "ssd"), ("INPUT.PASTE", 4)])
+def test_a_large_jpeg_gives_the_views_of_its_png(opts, tmp_path):
+    image = Image.new("RGB", (2403, 1601), "grey")
+    image.paste("white", (900, 500, 1500, 1100))
+    records = []
+    for suffix in "jpg", "png":
+        (folder := tmp_path / suffix).mkdir()
+        image.save(folder / f"a.{suffix}")
+        box = {"image_id": 1, "category_id": 1, "bbox": [900, 500, 600, 600]}
+        content = {
+            "images": [{"id": 1, "file_name": f"a.{suffix}"}],
+            "annotations": [box],
+            "categories": [{"id": 1, "name": "square"}],
+        }
+        write(folder / "annotations.json", content)
+        records.append(TrainingBatches(config(*opts), {"source": load_labelled(folder)})[0])
+    assert read_image(tmp_path / "jpg" / "a.jpg", 0.1).size == (301, 201)
+    assert (pixels(records[0]).float() - pixels(records[1])).abs().mean() < 2
+    for quick, exact in zip(*(batch["source"] for batch in records), strict=True):
+        boxes = (record["instances"].gt_boxes.tensor for record in (quick, exact))
+        torch.testing.assert_close(*boxes, atol=1, rtol=0)

@@ -15,6 +15,7 @@ from ..errors import require_choice
 MIN_VISIBLE = 0.3  # with less of it in view, an object becomes an ignore region
 _MIN_SIDE = 2.0
 _BLOCKS_A_SIDE = 16
+_LEAST_SSD_CROP = 0.3
 
 
 class View(NamedTuple):
@@ -95,6 +96,14 @@ class Augmentation:
             clipped[:, :, axis] = sides[axis] - clipped[:, ::-1, axis]
         return View(pixels, plain, clipped.reshape(-1, 4), recognisable)
 
+    def largest_scale(self, width: int, height: int) -> float:
+        """The most that a view enlarges an image."""
+        filling = max(self.size[1] / width, self.size[0] / height)
+        if self.framing == "ssd":
+            return filling / _LEAST_SSD_CROP
+        zoom = self.scale_jitter[1] * self.stretch**0.5
+        return max(filling, zoom * inference_scale(width, height, *self.test_size))
+
     def for_a_teacher(self) -> Self:
         """With no padding or stretching. A teacher takes the corner of an image on a plain ground
         for an object, and its student then finds one in every corner."""
@@ -137,7 +146,7 @@ class Augmentation:
         extent = size * (rng.uniform(1, 4) if self.pads and rng.random() < 0.5 else 1.0)
         corner = -rng.random(2) * (extent - size)
         least_iou = rng.choice([0.0, 0.1, 0.3, 0.5, 0.7, 0.9, np.inf])
-        shares = rng.uniform(0.3, 1, (50, 2))
+        shares = rng.uniform(_LEAST_SSD_CROP, 1, (50, 2))
         extents = shares * extent
         corners = corner + rng.random((50, 2)) * (extent - extents)
         fits = (extents.max(axis=1) <= 2 * extents.min(axis=1)) & (least_iou <= 1)

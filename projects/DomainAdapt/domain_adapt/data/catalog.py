@@ -1,8 +1,10 @@
 """Data sets and domain pairs, by name in Detectron2's catalog or by path."""
 
+import gc
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -101,10 +103,23 @@ def _read(name: str, *, labelled: bool) -> Reading:
     return reading
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large set is millions of small objects, which Python would search for cycles many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def inspect(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
     """Reads a set, and collects its problems instead of raising them."""
     name = catalog_name(data)
-    images = check_reading(name, _read(name, labelled=True), options)
+    with _collector_paused():
+        images = check_reading(name, _read(name, labelled=True), options)
     files = MetadataCatalog.get(name).get("files")
     return map_classes(files.class_map, images) if files and files.class_map else images
 

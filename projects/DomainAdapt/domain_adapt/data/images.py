@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,8 +89,10 @@ def inspect_image(path: str | Path) -> ImageInfo:
     return ImageInfo(width, height, orientation)
 
 
-def read_image(path: str | Path) -> Image.Image:
+def read_image(path: str | Path, least_scale: float = 1.0) -> Image.Image:
+    """A JPEG decodes faster at a half, a quarter or an eighth, where `least_scale` allows it."""
     with open_image(path) as image:
+        image.draft(None, (ceil(least_scale * image.width), ceil(least_scale * image.height)))
         orientation = _orientation(image)
         if image.mode[0] in "IF":
             image = _to_8_bits(np.asarray(image))

@@ -8,7 +8,8 @@ import sys
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,9 @@ def _crop(
     painter: Painter | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
-    image, labels = read_image(images.path(index)), images.boxes_of(index).copy()
+    size, labels = images.sizes[index], images.boxes_of(index).copy()
+    image = read_image(images.path(index), augmentation.largest_scale(*size))
+    labels["xyxy"] *= np.tile(image.size / size, 2)
     if painter:
         image = painter(image, rng)
     view = augmentation(image, labels["xyxy"], ~labels["ignore"], rng)
@@ -120,7 +123,11 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         self.channel_order = cfg.INPUT.FORMAT
 
     def __getitem__(self, step: int) -> dict[str, list[Record]]:
-        return {view: [self.record(view, step, slot) for slot in self.slots] for view in self.views}
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # the model's cores are idle now
+            jobs = {
+                view: pool.map(partial(self.record, view, step), self.slots) for view in self.views
+            }
+            return {view: list(records) for view, records in jobs.items()}
 
     def record(self, view: str, step: int, slot: int) -> Record:
         if self.reuse > 1:
@@ -155,7 +162,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }
         if self.with_colors:
-            colors = torch.tensor(palette(read_image(images.path(index))), dtype=torch.float32)
+            whole = read_image(images.path(index), augmentation.largest_scale(*images.sizes[index]))
+            colors = torch.tensor(palette(whole), dtype=torch.float32)
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if masked:
             self.augmentation.mask(pixels, rng)

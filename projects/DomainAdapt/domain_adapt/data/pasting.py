@@ -65,9 +65,12 @@ class Paster:
         if row in self._kept:
             return self._kept[row]
         box = self.images.boxes[row]
-        near, far = box["xyxy"].reshape(2, 2)
+        size, corners = self.images.sizes[box["image"]], box["xyxy"].reshape(2, 2)
+        needed = _SCALES[1] * inference_scale(*size, *self.augmentation.test_size)
+        image = read_image(self.images.path(box["image"]), needed)
+        near, far = corners * (image.size / size)
         near, far = (near - _MARGIN * (far - near)).round(), (far + _MARGIN * (far - near)).round()
-        cut = read_image(self.images.path(box["image"])).crop((*near, *np.maximum(far, near + 1)))
+        cut = image.crop((*near, *np.maximum(far, near + 1)))
         cut.thumbnail((_KEPT_SIDE, _KEPT_SIDE))
         pixels = np.asarray(cut)
         if self._kept_bytes < _KEPT_BYTES:

@@ -66,7 +66,8 @@ class Run:
         if cfg.ADAPT.LABELLER.CONFIG:
             load_config(cfg.ADAPT.LABELLER.CONFIG)
         self._labeller: Trained | None = None
-        self._passes = {s.name: len(self.trainer(s, self.initial).model.views) for s in stages}
+        models = ((stage.name, self.trainer(stage, self.initial).model) for stage in stages)
+        self._passes = {name: len(model.detected_views) for name, model in models}
 
     def _drop_burn_in(self) -> None:
         stages = plan_stages(self.cfg, 1)

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,13 +56,15 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def read_checkpoint(path: str | Path, lazily: bool = False) -> dict[str, Any]:
+    """Read `lazily`, tensors stay in the file until they are used."""
     try:
         if str(path).lower().endswith(".pkl"):
             with open(path, "rb") as file:
                 content = _ArrayUnpickler(file, encoding="latin1").load()
         else:
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            mmap = lazily and zipfile.is_zipfile(path)
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
         version = int(content.get("format_version", FORMAT_VERSION))
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None
@@ -89,7 +92,7 @@ def read_weights(location: str) -> Weights:
         path = PathManager.get_local_path(location)
     except (OSError, AssertionError) as error:
         raise InputError(f"{location}: cannot be fetched ({error}). Give a local copy.") from None
-    content = read_checkpoint(path)
+    content = read_checkpoint(path, lazily=True)
     caffe2 = location.lower().endswith(".pkl") and "model" not in content
     arrays = content.get("blobs" if caffe2 else "model", content)
     if not isinstance(arrays, dict) or not any(

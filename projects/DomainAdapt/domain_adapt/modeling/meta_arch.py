@@ -24,7 +24,7 @@ class DomainAdaptiveDetector(nn.Module):
         self.logged: dict[str, Tensor] = {}  # by the last step
         self.views = sorted({"source"}.union(*(term.views for term in terms.values())))
         detected = (term.views for term in terms.values() if term.needs_features)
-        self._detected_views = sorted({"source"}.union(*detected))
+        self.detected_views = sorted({"source"}.union(*detected))
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class DomainAdaptiveDetector(nn.Module):
         """
         if isinstance(inputs, list):
             return [{"instances": found} for found in self.detector.detect(inputs)]
-        step = Step(self.detector, inputs, self._detected_views, progress)
+        step = Step(self.detector, inputs, self.detected_views, progress)
         losses = self.detector.losses(step.outputs["source"], inputs["source"])
         for term in self.terms.values():
             losses |= term(step)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .. import host
 from ..config_io import default_config, merge_opts, pairs
 from ..data.catalog import load_any
 from ..data.images import read_image
@@ -38,6 +39,7 @@ def translate(
         raise InputError(f"{folder} is not empty. Give a new folder.")
     cfg = default_config()
     merge_opts(cfg, opts)
+    host.keep_freed_memory()
     translator, images = (
         ImageTranslator.load(weights, pairs(opts)),
         load_any(data, read_options(cfg)),
