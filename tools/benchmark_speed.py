@@ -120,9 +120,8 @@ def race(name: str, scene: Scene, rounds: int) -> list[list[str]]:
         ratios = [peer.seconds / own.seconds for peer, own in zip(peers, turns, strict=True)]
         ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
         seconds = statistics.median(turn.seconds for turn in turns)
-        rows.append(
-            [f"{seconds:.2f}", "" if turns is peers else ratio, f"{turns[-1].peak_gib:.2f}"]
-        )
+        peak = turns[-1 if name in _WARMED_UP else 0].peak_gib
+        rows.append([f"{seconds:.2f}", "" if turns is peers else ratio, f"{peak:.2f}"])
     return rows
 
 
