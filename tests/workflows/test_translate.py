@@ -8,7 +8,10 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import domain_adapt
+from domain_adapt.config_io import load_config
 from domain_adapt.data.catalog import load_labelled
+from domain_adapt.data.synthetic import generate_pair
+from domain_adapt.engine import budget
 from domain_adapt.engine.translating import _add
 from domain_adapt.modeling.dunit import training
 from helpers import TRAIN_NET, named_boxes, save_image
@@ -34,6 +37,20 @@ def test_adapting_through_translation(run, pair):
     assert "translator" not in torch.load(run / "model_final.pth")
     assert "<h2>Translations" in (run / "report.html").read_text()
     assert EventAccumulator(str(run / "tensorboard")).Reload().Tags()["images"]
+
+
+def test_translating_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "_seconds_a_step", lambda *_: 1000.0)
+    timed = budget._seconds_to_redraw
+    monkeypatch.setattr(budget, "_seconds_to_redraw", lambda *parts: 500 + timed(*parts))
+    adapt(tmp_path, method="dunit", steps=None, minutes=180)
+    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 4  # 12 images take 6,000 s
+
+
+def test_a_short_run_translates_part_of_a_large_source(adapt, tmp_path):
+    pair = generate_pair(tmp_path / "pair", source=100, target=1, test=1, size=64)
+    adapt(tmp_path / "run", source=pair / "source", method="dunit", steps=4)
+    assert len(load_labelled(tmp_path / "run" / "translated")) == 32
 
 
 @pytest.mark.parametrize("method", ["dunit", "teacher", "dann"])

@@ -66,7 +66,7 @@ class Paster:
             return self._kept[row]
         box = self.images.boxes[row]
         size, corners = self.images.sizes[box["image"]], box["xyxy"].reshape(2, 2)
-        needed = _SCALES[1] * inference_scale(*size, *self.augmentation.test_size)
+        needed = _SCALES[1] * inference_scale(size[0], size[1], *self.augmentation.test_size)
         image = read_image(self.images.path(box["image"]), needed)
         near, far = corners * (image.size / size)
         near, far = (near - _MARGIN * (far - near)).round(), (far + _MARGIN * (far - near)).round()

@@ -3,8 +3,10 @@
 import bisect
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
@@ -14,10 +16,11 @@ from ..config_io import flatten
 from ..data.image_set import ImageSet
 from ..evaluation.inference import detection_table
 from ..evaluation.label_free import judged_count
-from ..modeling import Detector
+from ..modeling import DUNIT, Detector
 from .self_training import labelled_count
-from .stages import Stage, plan_stages
+from .stages import Stage, plan_stages, redrawn_count
 from .trainer import Trainer
+from .translating import ImageTranslator, translate_set
 
 _TIMED_STEPS = range(2, 20)  # the fewest and the most
 _TIMING_SHARE = 0.02  # of the budget, for each stage
@@ -32,16 +35,22 @@ _FREE_KEYS = {  # they do not change what a step costs
 
 
 def steps_within(
-    minutes: float, cfg: CfgNode, build_trainer: Callable[[Stage], Trainer], target: ImageSet | None
+    minutes: float,
+    cfg: CfgNode,
+    build_trainer: Callable[[Stage], Trainer],
+    views: dict[str, ImageSet],
 ) -> int:
     """Times a few steps of each stage on a model that is thrown away. The timing is paid for
-    from the budget, and so are labelling and judging."""
+    from the budget, and so are translating, labelling and judging."""
     started, seconds = time.perf_counter(), 60 * minutes
     stages, paces = plan_stages(cfg, _LONG_RUN), {}
+    source, target, redrawing = views["source"], views.get("target"), 0.0
     for stage in stages:
         if _work(stage.cfg) not in paces:
             trainer = build_trainer(stage)
             paces[_work(stage.cfg)] = _seconds_a_step(trainer, _TIMING_SHARE * seconds)
+            if isinstance(trainer.model, DUNIT):
+                redrawing = _seconds_to_redraw(cfg, trainer.model, source)
     pace = sum(stage.share * paces[_work(stage.cfg)] for stage in stages)
     rounds = [stage for stage in stages if stage.cfg.ADAPT.LABELLED_TARGET]
     judgements = len(stages) * cfg.ADAPT.SELECT + 2 * bool(cfg.ADAPT.LABELLER.CONFIG)
@@ -51,7 +60,9 @@ def steps_within(
 
     def cost(steps: int) -> float:
         labelled = (labelled_count(s.cfg, int(s.share * steps), len(target or ())) for s in rounds)
-        return steps * pace + looking * (sum(labelled) + judgements * judged_count(steps))
+        looks = sum(labelled) + judgements * judged_count(steps)
+        redrawn = min(len(source), redrawn_count(stages, steps))
+        return steps * pace + looks * looking + redrawn * redrawing
 
     left = seconds - (time.perf_counter() - started)
     steps = max(1, bisect.bisect(range(sys.maxsize), left, key=cost) - 1)
@@ -78,9 +89,7 @@ def _seconds_a_step(trainer: Trainer, allowance: float) -> float:
             if comm.all_gather(enough)[0]:
                 break
         pace = statistics.median(durations[1:])  # the first step also builds kernels
-        if (
-            reuse := trainer.cfg.INPUT.REUSE
-        ) > 1:  # a frozen backbone remembers a view that it has seen
+        if (reuse := trainer.cfg.INPUT.REUSE) > 1:  # a frozen backbone remembers each view
             again = timed(lambda: trainer.learn_from(trainer.batches[step]))
             pace = (pace + (reuse - 1) * again) / reuse
     return pace
@@ -90,4 +99,12 @@ def _seconds_for_two_looks(cfg: CfgNode, detector: Detector, target: ImageSet) -
     images, started = target.sample(4 * comm.get_world_size()), time.perf_counter()
     for second in False, True:
         detection_table(cfg, detector, images, second_look=second)
+    return (time.perf_counter() - started) / len(images)
+
+
+def _seconds_to_redraw(cfg: CfgNode, model: DUNIT, source: ImageSet) -> float:
+    translator = ImageTranslator(cfg, model.translator.eval(), model.detector, [])
+    images, started = source.sample(4), time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        translate_set(translator, images, Path(folder))
     return (time.perf_counter() - started) / len(images)

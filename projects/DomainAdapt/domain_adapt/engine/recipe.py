@@ -26,7 +26,7 @@ from .limits import check_limits
 from .results import GIVEN, finish, score
 from .run_data import RunData, describe, load_run_data
 from .run_folder import RunFolder
-from .stages import BURN_IN, Stage, plan_stages
+from .stages import BURN_IN, Stage, plan_stages, redrawn_count
 from .trainer import Trainer
 from .translating import ImageTranslator, translate_set
 from .weights import Weights, read_checkpoint, read_weights, save_detector
@@ -92,10 +92,11 @@ class Run:
         if (translator := self.translator()) is None:  # the budget left it no step
             return None
         if comm.is_main_process() and not (folder.translated / "annotations.json").exists():
-            logger.info("Translating the source.")
-            translate_set(
-                translator, self.data.views["source"], folder.translated, seed=self.cfg.SEED
-            )
+            source, steps = self.data.views["source"], self.cfg.SOLVER.MAX_ITER
+            if (most := redrawn_count(plan_stages(self.cfg, steps), steps)) < len(source):
+                source = source.with_objects().sample(most)
+            logger.info("Translating %d source images.", len(source))
+            translate_set(translator, source, folder.translated, seed=self.cfg.SEED)
         comm.synchronize()
         return load_labelled(folder.translated)
 
@@ -135,9 +136,7 @@ class Run:
             if minutes:
                 logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
                 build = partial(self.trainer, weights=self.initial)
-                cfg.SOLVER.MAX_ITER = steps_within(
-                    minutes, cfg, build, self.data.views.get("target")
-                )
+                cfg.SOLVER.MAX_ITER = steps_within(minutes, cfg, build, self.data.views)
             if comm.is_main_process():
                 self.folder.save_plan(cfg, minutes, fingerprints)
         if comm.is_main_process():

@@ -11,6 +11,7 @@ from ..errors import InputError
 from .limits import check_limits
 
 BURN_IN = "burn-in"  # the stage that a user's own detector makes needless
+_FEWEST_REDRAWN = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Stage:
 def distinct_views(cfg: CfgNode, steps: int) -> int:
     """How many different views a stage of `steps` shows."""
     return max(1, steps * cfg.SOLVER.IMS_PER_BATCH // cfg.INPUT.REUSE)
+
+
+def redrawn_count(stages: list[Stage], steps: int) -> int:
+    """The most source images that a run of `steps` translates: one for each view that shows one."""
+    users = (stage for stage in stages if stage.cfg.ADAPT.TRANSLATED_SOURCE)
+    views = sum(stage.share * steps * stage.cfg.SOLVER.IMS_PER_BATCH for stage in users)
+    return max(_FEWEST_REDRAWN, round(views)) if views else 0
 
 
 def plan_stages(cfg: CfgNode, total_steps: int) -> list[Stage]:

@@ -46,10 +46,10 @@ class _DirectConv(torch.autograd.Function):
         grad_maps, *_ = torch.ops.aten.convolution_backward(
             grad, maps, weight, None, *ctx.shape, [for_maps, False, False]
         )
-        sides = (grad, maps) if transposed else (maps, grad)
+        fine, coarse = (grad, maps) if transposed else (maps, grad)
         return (
             grad_maps,
-            _weight_gradient(*sides, weight, stride, padding),
+            _weight_gradient(fine, coarse, weight, stride, padding),
             grad.sum((0, 2, 3)) if for_bias else None,
             *(None for _ in ctx.shape),
         )
