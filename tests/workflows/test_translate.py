@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import domain_adapt
 from domain_adapt.config_io import load_config
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.synthetic import generate_pair
-from domain_adapt.engine import budget
+from domain_adapt.engine import budget, translating
 from domain_adapt.engine.translating import _add
 from domain_adapt.modeling.dunit import training
 from helpers import TRAIN_NET, named_boxes, save_image
@@ -37,6 +38,20 @@ def test_adapting_through_translation(run, pair):
     assert "translator" not in torch.load(run / "model_final.pth")
     assert "<h2>Translations" in (run / "report.html").read_text()
     assert EventAccumulator(str(run / "tensorboard")).Reload().Tags()["images"]
+
+
+def test_a_set_to_train_on_bears_no_mark_of_its_boxes(run, pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(translating, "_INSTANCE_SCORE", 0)
+    translator = translating.ImageTranslator.load(run / "translator.pth")
+    translator.detector.model.test_score_thresh = 0
+    labelled = load_labelled(pair / "test")
+
+    def drawn(images, name):
+        return pixels(translating.translate_set(translator, images, tmp_path / name)[0][0])
+
+    boxless = replace(labelled, boxes=labelled.boxes[:0])
+    assert np.array_equal(drawn(labelled, "a"), drawn(boxless, "b"))
+    assert not np.array_equal(drawn(labelled, "a"), drawn(replace(boxless, class_names=()), "c"))
 
 
 def test_translating_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):

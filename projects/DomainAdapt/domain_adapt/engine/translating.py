@@ -78,13 +78,14 @@ class ImageTranslator:
         image: Image.Image,
         styles: Tensor,
         to: str = "target",
-        boxes: np.ndarray | None = None,
+        with_instances: bool = True,
     ) -> Iterator[Image.Image]:
-        """One image a style (S, 8). With no `boxes`, the detector finds the instances."""
+        """One image a style (S, 8). The detector finds the instances."""
         small = self._to_tensor(image)
         instances = None  # in training too, real target images have none
-        if to == "target" and self.translator.max_instances:
-            instances = [self._instances(small, image, boxes)]
+        if with_instances and to == "target" and self.translator.max_instances:
+            (found,) = self.detector.detect([{"image": 127.5 * (small[0] + 1)}])
+            instances = [found.pred_boxes.tensor[found.scores >= _INSTANCE_SCORE]]
         with self.detector.fast_math():
             content = self.translator.encode(
                 small, "source" if to == "target" else "target", instances
@@ -93,12 +94,6 @@ class ImageTranslator:
             with self.detector.fast_math():
                 (result,) = self.translator.generate([content], [style[None]], to)
             yield _add(image, 127.5 * self._reorder(result.clamp(-1, 1) - small)[0])
-
-    def _instances(self, small: Tensor, image: Image.Image, boxes: np.ndarray | None) -> Tensor:
-        if boxes is not None:
-            return small.new_tensor(boxes * np.tile(np.divide(small.shape[:1:-1], image.size), 2))
-        (found,) = self.detector.detect([{"image": 127.5 * (small[0] + 1)}])
-        return found.pred_boxes.tensor[found.scores >= _INSTANCE_SCORE]
 
 
 def _add(image: Image.Image, change: Tensor) -> Image.Image:
@@ -126,20 +121,21 @@ def translate_set(
 ) -> list[list[Path]]:
     """Writes images/ and, last of all and for a labelled set, annotations.json.
 
+    A labelled set is drawn without instances. Their path tints what it draws, and a detector that
+    trains on the result would learn to look for the tint.
+
     Returns:
         Each image's translations.
     """
-    files = []
+    files, unlabelled = [], not images.class_names
     for index, name in enumerate(
         tqdm(images.output_names(), "Translating", leave=False, disable=None)
     ):
-        boxes = images.boxes_of(index)
-        known = boxes["xyxy"][~boxes["ignore"]] if images.class_names else None
         styles = random_styles(seed, index, samples) if style is None else style
         digits = math.ceil(math.log10(samples + 1))
         places = [f"{sample + 1:0{digits}}" if samples > 1 else "" for sample in range(samples)]
         files.append([folder / "images" / place / name for place in places])
-        results = translator.translate(read_image(images.path(index)), styles, to, known)
+        results = translator.translate(read_image(images.path(index)), styles, to, unlabelled)
         for file, result in zip(files[-1], results, strict=True):
             file.parent.mkdir(parents=True, exist_ok=True)
             result.save(file, quality=95)
