@@ -17,7 +17,7 @@ def assert_equals_pytorchs(conv, maps, method):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 128, 150, 67), (9, 130, 38, 38), (40, 128, 3, 1), (4, 64, 16, 16)]
+    "shape", [(1, 128, 150, 67), (9, 130, 38, 38), (40, 128, 3, 1), (4, 64, 28, 28)]
 )
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("padding_mode", ["zeros", "replicate"])
@@ -35,7 +35,7 @@ def test_winograds_method_equals_the_direct_convolution(shape, bias, padding_mod
         (nn.ConvTranspose2d, {"kernel_size": 4, "stride": (1, 3)}),
     ],
 )
-@pytest.mark.parametrize("shape", [(1, 64, 5, 4), (3, 64, 61, 70)])
+@pytest.mark.parametrize("shape", [(130, 64, 5, 4), (3, 64, 61, 70)])
 @pytest.mark.parametrize("needs_gradient", [True, False])
 def test_the_weight_gradient_equals_pytorchs(kind, options, shape, needs_gradient):
     maps = torch.randn(shape, requires_grad=needs_gradient)

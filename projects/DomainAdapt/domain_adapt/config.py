@@ -147,7 +147,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.TEACHER = CfgNode()
     adapt.TEACHER.WEIGHT = 1.0
     adapt.TEACHER.SOFT = False  # teaches its scores and boxes for every anchor, not its detections
-    adapt.TEACHER.MOMENTUM = 0.95
+    adapt.TEACHER.MOMENTUM = 0.99  # a quicker teacher drifts with its student's mistakes
     adapt.TEACHER.THRESHOLD_SHARE = 0.75  # of the teacher's usual best score in an image
     adapt.TEACHER.THRESHOLD_FLOOR = 0.25
     adapt.TEACHER.DOUBT = 0.6  # of the threshold; detections between the two are ignored

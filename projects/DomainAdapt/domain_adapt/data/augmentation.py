@@ -105,8 +105,8 @@ class Augmentation:
         return max(filling, zoom * inference_scale(width, height, *self.test_size))
 
     def for_a_teacher(self) -> Self:
-        """With no padding or stretching. A teacher takes the corner of an image on a plain ground
-        for an object, and its student then finds one in every corner."""
+        """With no padding or stretching. The target's images have neither, and a teacher may take
+        the corner of an image on a plain ground for an object."""
         return replace(self, pads=False, stretch=1.0)
 
     def mask(self, pixels: np.ndarray, rng: np.random.Generator) -> None:

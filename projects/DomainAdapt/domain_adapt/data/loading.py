@@ -8,8 +8,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -123,11 +122,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         self.channel_order = cfg.INPUT.FORMAT
 
     def __getitem__(self, step: int) -> dict[str, list[Record]]:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # the model's cores are idle now
-            jobs = {
-                view: pool.map(partial(self.record, view, step), self.slots) for view in self.views
-            }
-            return {view: list(records) for view, records in jobs.items()}
+        return {view: [self.record(view, step, slot) for slot in self.slots] for view in self.views}
 
     def record(self, view: str, step: int, slot: int) -> Record:
         if self.reuse > 1:

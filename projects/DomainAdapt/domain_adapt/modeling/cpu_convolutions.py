@@ -29,8 +29,8 @@ def _weight_gradient(maps: Tensor, grad: Tensor, weight: Tensor, stride: Any, pa
 
 
 class _DirectConv(torch.autograd.Function):
-    """oneDNN's convolution, but for its weight gradient: a matrix product is up to three times as
-    fast as its channels-last one."""
+    """oneDNN's convolution, but for its weight gradient: on large maps, a matrix product is up to
+    three times as fast as its channels-last one."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, *shape: Any) -> Tensor:
@@ -55,20 +55,16 @@ class _DirectConv(torch.autograd.Function):
         )
 
 
-def _trains(weight: Tensor) -> bool:
-    return weight.requires_grad and torch.is_grad_enabled()
-
-
 def _winograd_pays(maps: Tensor, weight: Tensor) -> bool:
     """With few channels or few tiles, the transforms cost more than they save."""
     channels, tiles = min(weight.shape[:2]), maps[:, 0, ::4, ::4].numel()
-    least_tiles = 32 if channels >= 128 else 64 if _trains(weight) else 150
-    return channels >= 64 and tiles >= least_tiles
+    return (channels >= 128 and tiles >= 32) or (channels >= 64 and tiles >= 150)
 
 
-def _product_pays(weight: Tensor, dilation: Any, groups: int) -> bool:
-    plain = _pair(dilation) == (1, 1) and groups == 1
-    return plain and _trains(weight) and min(weight.shape[:2]) >= 64 and weight.shape[2] > 1
+def _product_pays(maps: Tensor, weight: Tensor, dilation: Any, groups: int) -> bool:
+    plain = _pair(dilation) == (1, 1) and groups == 1 and weight.shape[2] > 1
+    large = min(weight.shape[:2]) >= 64 and maps[:, 0].numel() >= 2500
+    return plain and large and weight.requires_grad and torch.is_grad_enabled()
 
 
 def _conv2d(
@@ -85,7 +81,7 @@ def _conv2d(
         plain_3x3 = (weight.shape[2:], stride, dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
         if plain_3x3 and padding in ((0, 0), (1, 1)) and _winograd_pays(input, weight):
             return WinogradConv.apply(input, weight, bias, padding[0])
-        if _product_pays(weight, dilation, groups):
+        if _product_pays(input, weight, dilation, groups):
             return _DirectConv.apply(
                 input, weight, bias, stride, padding, dilation, False, (0, 0), 1
             )
@@ -102,7 +98,7 @@ def _conv_transpose2d(
     groups: int = 1,
     dilation: Any = 1,
 ) -> Tensor:
-    run = _DirectConv.apply if _product_pays(weight, dilation, groups) else torch.convolution
+    run = _DirectConv.apply if _product_pays(input, weight, dilation, groups) else torch.convolution
     stride, padding, dilation, extra = map(_pair, (stride, padding, dilation, output_padding))
     return run(input, weight, bias, stride, padding, dilation, True, extra, groups)
 
