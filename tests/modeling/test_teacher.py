@@ -37,7 +37,7 @@ def test_the_teacher_is_a_frozen_running_average():
     term.before_training(model.detector)
     student.data.fill_(3)
     term.after_step(model.detector)
-    assert term.teacher.model.head.cls_score.bias[0].item() == pytest.approx(0.95 * 1 + 0.05 * 3)
+    assert term.teacher.model.head.cls_score.bias[0].item() == pytest.approx(0.99 * 1 + 0.01 * 3)
     assert not any(module.training for module in term.teacher.modules())
     assert not any(parameter.requires_grad for parameter in term.parameters())
 
