@@ -17,7 +17,8 @@ def assert_equals_pytorchs(conv, maps, method):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 128, 150, 67), (9, 130, 38, 38), (40, 128, 3, 1), (4, 64, 28, 28)]
+    "shape",
+    [(1, 128, 150, 67), (9, 130, 38, 38), (40, 128, 3, 1), (2, 128, 16, 16), (4, 64, 28, 28)],
 )
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("padding_mode", ["zeros", "replicate"])
@@ -42,7 +43,12 @@ def test_the_weight_gradient_equals_pytorchs(kind, options, shape, needs_gradien
     assert_equals_pytorchs(kind(64, 72, **options), maps, "DirectConv")
 
 
-@pytest.mark.parametrize("options", [{"padding": "same"}, {"dilation": 2}, {"groups": 2}])
+@pytest.mark.parametrize(
+    "options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 2}, {"padding": "same"}]
+)
 def test_other_convolutions_are_left_alone(options):
-    conv = nn.Conv2d(256, 128, 3, **{"padding": 1} | options)
-    assert_equals_pytorchs(conv, torch.randn(2, 256, 16, 16), "ConvolutionBackward")
+    conv, maps = nn.Conv2d(256, 128, 3, **{"padding": 1} | options), torch.randn(2, 256, 16, 16)
+    with FastConvolutions():
+        result = conv(maps)
+    assert result.equal(conv(maps))
+    assert_equals_pytorchs(conv, maps, "ConvolutionBackward")
