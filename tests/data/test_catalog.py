@@ -42,8 +42,6 @@ def test_a_target_holds_no_labels(pair, tmp_path):
         assert (len(images), len(images.boxes), images.class_names) == (6, 0, ())
     for name in "b/x.JPG", "a.png", ".hidden/c.jpg", "._a.png":
         save_image(tmp_path / name)
-    for name in "run/.lock", "run/plan.json", "run/translated/a.jpg":
-        write(tmp_path / name, "")
     write(tmp_path / "a.xml", "<broken")
     assert load_unlabelled(tmp_path).names.tolist() == [b"a.png", b"b/x.JPG"]
 
@@ -70,3 +68,11 @@ def test_class_map(tmp_path):
     assert mapped.boxes["label"][mapped.boxes["ignore"]].tolist() == [ANY_CLASS]
     with pytest.raises(InputError, match="Did you mean tram"):
         apply_class_map(str(write(file, "trams: drop")), [images])
+
+
+def test_a_source_of_crowds_alone_is_told_so(tmp_path):
+    save_image(tmp_path / "a.jpg")
+    content = coco_content()
+    content["annotations"][0]["iscrowd"] = 1
+    with pytest.raises(InputError, match=r"all 1 boxes are ignore regions.*iscrowd"):
+        load_labelled(write(tmp_path / "a.json", content)).require_boxes()

@@ -65,7 +65,7 @@ def test_an_earlier_run_is_never_overwritten(adapt, finished_run, tmp_path):
     with pytest.raises(InputError, match="--resume"):
         adapt(finished_run)
     write(tmp_path / "config.yaml", "mine")
-    with pytest.raises(InputError, match="another output folder"):
+    with pytest.raises(InputError, match="did not write"):
         adapt(tmp_path, resume=True)
 
 

@@ -158,6 +158,9 @@ def test_scoring_predictions_in_both_forms(pair, tmp_path):
         (["--method", "magic"], "invalid choice"),
         (["--minutes", "0"], "must be above 0"),
         (["--minutes", "1", "--steps", "1"], "not allowed with"),
+        (["--seed", "1", "--seed", "2"], "--seed is given twice"),
+        (["--target", "a", "--target=b"], "--target is given twice"),
+        (["--resume", "--resume"], "--resume is given twice"),
         (["--sorce", "x"], "no option --sorce"),
         (["--weights", "{tmp}/pets/a.jpg"], "not a checkpoint"),
         (["--weights", "{tmp}/none.pth"], "no such file"),
@@ -174,17 +177,12 @@ def test_bad_input_gets_one_message_before_training(arguments, message, pair, tm
     (tmp_path / "empty").mkdir()
     save_image(tmp_path / "pets/a.jpg")
     write(tmp_path / "pets/a.json", coco_content())
-    good = [
-        "--source",
-        f"{pair}/source",
-        "--target",
-        f"{pair}/target",
-        "--output",
-        f"{tmp_path}/out",
-    ]
+    good = {"--source": f"{pair}/source", "--target": f"{pair}/target", "--method": "i3net"}
+    good["--output"] = f"{tmp_path}/out"
+    kept = [word for option in good.items() if option[0] not in arguments for word in option]
     bad = [word.replace("{pair}", str(pair)).replace("{tmp}", str(tmp_path)) for word in arguments]
     with pytest.raises(SystemExit) as stop:
-        main(["adapt", *good, "--method", "i3net", *TINY, *bad])
+        main(["adapt", *kept, *TINY, *bad])
     out, err = capsys.readouterr()
     assert (stop.value.code, out, err.count("\n")) == (2, "", 1)
     assert message in err

@@ -59,7 +59,7 @@ def test_every_image_gets_its_own_picture(finished_run, tmp_path):
     with pytest.raises(domain_adapt.InputError, match="among the images"):
         domain_adapt.predict(tmp_path / "in", weights, tmp_path / "in/out")
     save_image(tmp_path / "mine/pictures/a.jpg")
-    with pytest.raises(domain_adapt.InputError, match="of its own"):
+    with pytest.raises(domain_adapt.InputError, match="did not write"):
         domain_adapt.predict(tmp_path / "in", weights, tmp_path / "mine")
 
 

@@ -7,6 +7,7 @@ import argparse
 import json
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import domain_adapt
@@ -17,8 +18,23 @@ from .logs import as_a_program
 from .methods import DEFAULT_MINUTES, METHODS
 
 
+class _Once(argparse.Action):
+    """By default, argparse lets a repeated option replace the first without a word."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        if self.dest in (given := vars(options).setdefault("_given", set())):
+            parser.error(f"{flag} is given twice")
+        given.add(self.dest)
+        setattr(options, self.dest, True if self.nargs == 0 else value)
+
+
 class Parser(argparse.ArgumentParser):
     """Takes KEY VALUE pairs anywhere among the options, and fails with one line."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.register("action", None, _Once)
+        self.register("action", "store_true", partial(_Once, nargs=0, default=False))
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
@@ -27,6 +43,7 @@ class Parser(argparse.ArgumentParser):
         options, opts = self.parse_known_args(arguments)
         if unknown := [word for word in opts if word.startswith("--")]:
             self.error(f"there is no option {unknown[0]}")
+        vars(options).pop("_given", None)
         return vars(options) | {"opts": opts}
 
 
@@ -60,7 +77,8 @@ def _add_json(command: argparse.ArgumentParser) -> None:
 
 def _add_adapt(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--source", required=True, metavar="DATA", help="labelled images of the old kind")
+    meaning = "labelled images of the old kind; it may repeat"
+    add("--source", required=True, action="append", metavar="DATA", help=meaning)
     add("--target", required=True, metavar="IMAGES", help="unlabelled images of the new kind")
     add("--output", required=True, metavar="DIR", help="where the run is written")
     add("--test", metavar="DATA", help="labelled images of the new kind, only ever scored")

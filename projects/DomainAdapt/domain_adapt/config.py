@@ -61,7 +61,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.DATASETS.CLASS_MAP = ""
     cfg.DATASETS.SKIP_BAD_IMAGES = False
     cfg.DATASETS.EXIF_BOXES = "auto"  # or upright, stored: the pixels that boxes were drawn on
-    cfg.DATALOADER.NUM_WORKERS = -1  # chosen for the host
+    cfg.DATALOADER.AUTO_WORKERS = True  # chosen for the host; setting NUM_WORKERS turns this off
 
     cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
     cfg.INPUT.FRAMING = "jitter"  # or ssd: zoom out, crop by IoU, warp

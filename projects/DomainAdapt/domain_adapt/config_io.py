@@ -105,6 +105,13 @@ def merge(cfg: CfgNode, settings: Mapping[str, Any], origin: str = "config") -> 
         except (ValueError, OverflowError):
             message = f"{key} takes a value like {known[key]!r}, not {value!r}."
             raise InputError(f"{origin}: {message}") from None
+    if "DATALOADER.NUM_WORKERS" in settings:
+        # -1 asks us to choose, but Detectron2's own loaders would reject it in a saved config.
+        loader = cfg.DATALOADER
+        if "DATALOADER.AUTO_WORKERS" not in settings:
+            loader.AUTO_WORKERS = loader.NUM_WORKERS < 0
+        if loader.NUM_WORKERS < 0:
+            loader.NUM_WORKERS = get_cfg().DATALOADER.NUM_WORKERS
 
 
 def _convert(value: Any, like: Any) -> Any:

@@ -50,15 +50,16 @@ def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> dict[Any, Any]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole on disk."""
+def replacing(path: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and, with `sync`, on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -69,5 +70,10 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
+def as_json(content: Any, indent: int | None = 2) -> bytes:
+    return f"{json.dumps(content, indent=indent, allow_nan=False)}\n".encode()
+
+
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
-    write_text(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
+    with replacing(path) as file:
+        file.write(as_json(content, indent))

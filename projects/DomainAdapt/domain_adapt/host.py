@@ -40,10 +40,8 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     return {8: torch.bfloat16, 7: torch.float16}.get(min(generation, 8), torch.float32)
 
 
-def choose_workers(requested: int, device: torch.device) -> int:
+def choose_workers(device: torch.device) -> int:
     """Loader processes. On a small CPU they would only take cores from the model."""
-    if requested >= 0:
-        return requested
     if device.type == "cpu":
         return torch.get_num_threads() // 8
     return max(1, min(8, (os.cpu_count() or 1) // torch.cuda.device_count() - 1))

@@ -4,8 +4,9 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging.handlers import MemoryHandler
 from pathlib import Path
 
 from .errors import ReportedError, StoppedError
@@ -41,12 +42,20 @@ def as_a_program() -> Iterator[None]:
 
 
 @contextmanager
-def logging_to_file(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger.addHandler(handler)
+def logging_to_file(path: Path) -> Iterator[Callable[[], None]]:
+    """Messages are held back, and the file is not made, until what this yields is called."""
+    file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
+    file.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+    held = MemoryHandler(capacity=1)
+
+    def start() -> None:
+        held.setTarget(file)
+        held.flush()
+
+    logger.addHandler(held)
     try:
-        yield
+        yield start
     finally:
-        logger.removeHandler(handler)
-        handler.close()
+        logger.removeHandler(held)
+        held.close()
+        file.close()

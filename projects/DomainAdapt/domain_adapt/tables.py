@@ -6,12 +6,13 @@ from typing import Any
 from tabulate import tabulate
 
 Scores = Mapping[str, Any]
+_NO_SCORES = "per_class", "images_in_source"
 
 
 def score_rows(columns: Mapping[str, Scores]) -> list[list[Any]]:
     """A row for each overall score, then one for each class."""
     first, every = next(iter(columns.values())), columns.values()
-    rows = [[key, *(scores.get(key) for scores in every)] for key in first if key != "per_class"]
+    rows = [[key, *(scores.get(key) for scores in every)] for key in first if key not in _NO_SCORES]
     return rows + [
         [f"AP50 {name}", *(scores["per_class"][name] for scores in every)]
         for name in first.get("per_class", [])
@@ -30,7 +31,13 @@ def scores(result: Scores) -> str:
 
 def before_and_after(results: Mapping[str, Scores | None]) -> str:
     columns = {name: scores for name, scores in results.items() if scores}
-    return side_by_side(columns) if columns else ""
+    return f"{side_by_side(columns)}\n{leak_notice(results)}".rstrip() if columns else ""
+
+
+def leak_notice(results: Mapping[str, Scores | None]) -> str:
+    if count := (results["after"] or {}).get("images_in_source"):
+        return f"{count} of the test images are also source images, so these scores are too high."
+    return ""
 
 
 def findings(report: Mapping[str, Any]) -> str:

@@ -65,6 +65,8 @@ class ImageSet(Sequence[dict[str, Any]]):
     boxes: np.ndarray  # of BOX, in image order
     problems: tuple[Problem, ...] = ()
     category_names: dict[str, str] = field(default_factory=dict)  # by the file's own ids
+    # (N, K): the classes that each image was labelled for. None where that is all of them.
+    labelled_for: np.ndarray | None = None
     _starts: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -115,6 +117,11 @@ class ImageSet(Sequence[dict[str, Any]]):
         boxes["label"][regions] = np.arange(regions.sum()) % max(classes, 1)
         return boxes
 
+    def labelled_classes(self) -> np.ndarray:
+        """(N, K). An image is background only for the classes that it was labelled for."""
+        everything = np.broadcast_to(True, (len(self), len(self.class_names)))
+        return everything if self.labelled_for is None else self.labelled_for
+
     @property
     def objects(self) -> np.ndarray:
         return self.boxes[~self.boxes["ignore"]]
@@ -124,6 +131,11 @@ class ImageSet(Sequence[dict[str, Any]]):
         return dict(zip(self.class_names, counts.tolist(), strict=True))
 
     def require_boxes(self) -> Self:
+        if len(self.boxes) and not len(self.objects):
+            raise InputError(
+                f"{self.origin}: all {len(self.boxes)} boxes are ignore regions (`iscrowd`, "
+                "`DontCare`, a low score, or `ignore` in the class map). Mark some as objects."
+            )
         if not len(self.objects):
             raise InputError(f"{self.origin}: no labelled boxes. Give a set with annotations.")
         return self
@@ -146,7 +158,8 @@ class ImageSet(Sequence[dict[str, Any]]):
             np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
         ]
         boxes["image"] = np.repeat(np.arange(len(rows)), counts)
-        return replace(self, boxes=boxes, **columns)
+        labelled_for = None if self.labelled_for is None else self.labelled_for[rows]
+        return replace(self, boxes=boxes, labelled_for=labelled_for, **columns)
 
     def output_names(self, suffix: str | None = None) -> list[str]:
         """The images' names as paths that stay inside one folder, numbered where two collide."""
@@ -172,17 +185,24 @@ class ImageSet(Sequence[dict[str, Any]]):
 
 
 def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
-    """One set from several, with their classes matched by name."""
+    """One set from several, with their classes matched by name. A part's images are not labelled
+    for the classes that it lacks."""
     if len(sets) == 1:
         return sets[0]
     names: list[str] = []
-    boxes, offset = [], 0
+    boxes, labels, offset = [], [], 0
     for part in sets:
         unknown = match_classes(part.class_names, names) == DROPPED
         names += [name for name, new in zip(part.class_names, unknown, strict=True) if new]
-        boxes.append(part.relabelled(names, match_classes(part.class_names, names)).boxes)
+        labels.append(match_classes(part.class_names, names))
+        boxes.append(part.relabelled(names, labels[-1]).boxes)
         boxes[-1]["image"] += offset
         offset += len(part)
+    labelled_for = np.zeros((offset, len(names)), bool)
+    for part, own, rows in zip(
+        sets, labels, np.split(labelled_for, np.cumsum([*map(len, sets)])[:-1]), strict=True
+    ):
+        rows[:, own] = part.labelled_classes()
     return ImageSet(
         origin=" + ".join(part.origin for part in sets),
         format=sets[0].format,
@@ -193,4 +213,5 @@ def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
         sizes=np.concatenate([part.sizes for part in sets]),
         boxes=np.concatenate(boxes),
         problems=tuple(problem for part in sets for problem in part.problems),
+        labelled_for=None if labelled_for.all() else labelled_for,
     )

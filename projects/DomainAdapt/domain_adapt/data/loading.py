@@ -28,6 +28,7 @@ from .pasting import Paster
 
 Record = dict[str, Any]
 _LARGEST_POOL = 1024  # so that a frozen backbone can remember it
+_MOSAIC_DRAWS = 256  # to find three images of one source, where there are several
 _INFERENCE_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # more would cost a CPU memory, for no gain
 
 
@@ -75,8 +76,13 @@ def _mosaic(
     painter: Painter | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The same for four crops. Three are of images drawn by their boxes, so the view is crowded
-    even where the set is mostly empty."""
-    indices = rng.permutation([index, *rng.choice(images.boxes, 3)["image"]])
+    even where the set is mostly empty. All four were labelled for the same classes."""
+    partners = rng.choice(images.boxes["image"], 3)
+    if (labelled_for := images.labelled_for) is not None:
+        drawn = rng.choice(images.boxes["image"], _MOSAIC_DRAWS)
+        alike = (labelled_for[drawn] == labelled_for[index]).all(axis=1)
+        partners = np.append(drawn[alike], [index] * 3)[:3]
+    indices = rng.permutation([index, *partners])
     both, labels = np.empty((2, *augmentation.size, 3), np.uint8), []
     for own, ((x, y), quarter) in zip(indices, augmentation.quarters(rng), strict=True):
         pixels, plain, boxes = _crop(images, own, quarter, rng, painter)
@@ -156,6 +162,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             ),
             "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }
+        if images.labelled_for is not None:
+            record["labelled_classes"] = torch.tensor(images.labelled_for[index])
         if self.with_colors:
             whole = read_image(images.path(index), augmentation.largest_scale(*images.sizes[index]))
             colors = torch.tensor(palette(whole), dtype=torch.float32)
@@ -230,12 +238,18 @@ def _leave_signals_to_the_trainer(worker: int) -> None:
 
 
 def load(cfg: CfgNode, batches: Dataset[Any], indices: Sequence[int]) -> Iterator[Any]:
+    workers = cfg.DATALOADER.NUM_WORKERS
+    if cfg.DATALOADER.AUTO_WORKERS:
+        workers = host.choose_workers(torch.device(cfg.MODEL.DEVICE))
     loader = DataLoader(
         batches,
         batch_size=None,
         sampler=indices,
-        num_workers=host.choose_workers(cfg.DATALOADER.NUM_WORKERS, torch.device(cfg.MODEL.DEVICE)),
+        num_workers=workers,
         collate_fn=_unchanged,
         worker_init_fn=_leave_signals_to_the_trainer,
+        # Whatever Python's default: a fork server's workers are not our children, so they would
+        # not stop with us, and spawned ones would each import torch and copy the set.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
     )
     return iter(loader)

@@ -94,6 +94,7 @@ def _config(stage: Stage, folder: RunFolder) -> CfgNode:
         "MODEL.DEVICE": run.MODEL.DEVICE,
         "MODEL.PRECISION": run.MODEL.PRECISION,
         "DATALOADER.NUM_WORKERS": run.DATALOADER.NUM_WORKERS,
+        "DATALOADER.AUTO_WORKERS": run.DATALOADER.AUTO_WORKERS,
         "SOLVER.ACCUMULATE": run.SOLVER.ACCUMULATE,
         "SOLVER.IMS_PER_BATCH": run.SOLVER.IMS_PER_BATCH,
         "SOLVER.MAX_ITER": max(1, len(stage.steps)),

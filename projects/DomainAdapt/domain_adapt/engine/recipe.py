@@ -107,8 +107,10 @@ class Run:
             if comm.is_main_process():
                 stack.enter_context(self.folder.locked())
                 self.folder.require_writable(self.resume)  # again, now that nothing else can write
-                stack.enter_context(logging_to_file(self.folder.path / "log.txt"))
+                start_log = stack.enter_context(logging_to_file(self.folder.path / "log.txt"))
             stages = self._plan()
+            if comm.is_main_process():
+                start_log()  # only the plan marks the folder's files as ours
             weights, candidates = self.initial, [GIVEN] * self.given_detector
             for index, stage in enumerate(stages):
                 if stage is replaceable_stage(self.cfg, stages):

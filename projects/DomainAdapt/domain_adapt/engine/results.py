@@ -8,6 +8,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from ..data.duplicates import count_shared
 from ..data.image_set import ImageSet
 from ..evaluation.inference import Scores, headline, score_detector
 from ..evaluation.label_free import choose, judge, judged_count
@@ -57,6 +58,8 @@ def finish(
     if data.tests:
         scores = cache(lambda name: score(candidates[name](), data.tests.values()))
         results["after"] = headline(scores(chosen)[0])
+        if shared := count_shared(next(iter(data.tests.values())), data.views["source"]):
+            results["after"]["images_in_source"] = shared
         if first in (GIVEN, BURN_IN):
             results["before"] = headline(scores(first)[0])
         for name, row in figures.items():

@@ -1,6 +1,7 @@
 """A run's output folder: what is where, who may write to it, and whether it may be resumed."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 from ..config_io import default_config, flatten, portable_settings, to_yaml
 from ..errors import InputError, listing
 from ..files import read_json, replacing, write_json, write_text
+from ..outputs import RUN_FILES, holds_a_run, require_unused
 from .stages import Stage
 from .weights import FORMAT_VERSION, detector_settings, write_checkpoint
 
@@ -43,36 +45,26 @@ class RunFolder:
         self.selection = self.path / "selection.json"
         self.plan = self.path / "plan.json"
 
-    def holds_work(self) -> bool:
-        """A run that died before it saved anything leaves only its plan, and may be replaced."""
-        files = [
-            self.final_model,
-            self.translator,
-            self.results,
-            self.labeller,
-            *self.path.glob("checkpoints/*/*.pth"),
-            *self.path.glob("checkpoints/*/*.npz"),
-        ]
-        if not self.plan.exists():
-            files += [
-                self.config,
-                self.metrics,
-                self.translated,
-                self.path / "detector.yaml",
-                self.path / "report.html",
-            ]
-        return any(file.exists() for file in files)
+    def _holds_work(self) -> bool:
+        """A run that died before it saved anything may be replaced."""
+        saved = (*self.path.glob("checkpoints/*/*.pth"), *self.path.glob("checkpoints/*/*.npz"))
+        results = self.final_model, self.translator, self.results, self.labeller
+        return bool(saved) or any(file.exists() for file in results)
 
     def require_writable(self, resume: bool) -> None:
-        if self.holds_work() and not (resume and self.plan.exists()):
-            mend = "Add --resume to go on with it, or give" if self.plan.exists() else "Give"
-            raise InputError(f"{self.path} holds an earlier run. {mend} another output folder.")
+        if not holds_a_run(self.path):
+            require_unused(self.path, filter(os.path.lexists, (self.path / n for n in RUN_FILES)))
+        elif self._holds_work() and not resume:
+            raise InputError(
+                f"{self.path} holds an earlier run. Add --resume to go on with it, or give "
+                "another output folder."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            held = FileLock(self.path / ".domainadapt.lock").acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another run is using {self.path}. Give another folder.") from None
         except OSError as error:
@@ -80,8 +72,10 @@ class RunFolder:
                 f"{self.path}: {error.strerror}. Give another output folder."
             ) from None
         with held:
-            for left_by_a_kill in self.path.rglob(".*.partial"):
-                left_by_a_kill.unlink()
+            for name in RUN_FILES if holds_a_run(self.path) else ():
+                for pattern in f".{name}.*.partial", f"{name}/**/.*.partial":
+                    for left_by_a_kill in self.path.glob(pattern):
+                        left_by_a_kill.unlink()
             yield
 
     def save_plan(self, cfg: CfgNode, minutes: float, fingerprints: dict[str, str]) -> None:

@@ -16,14 +16,16 @@ from tqdm import tqdm
 
 from ..config_io import default_config, merge
 from ..data.augmentation import inference_scale
+from ..data.encoding import encode_image
 from ..data.formats.coco import as_coco
 from ..data.image_set import ImageSet
 from ..data.images import read_image
 from ..errors import InputError
-from ..files import write_json
+from ..files import as_json
 from ..modeling import Detector
 from ..modeling.dunit import Translator
 from ..modeling.dunit.networks import STRIDE, STYLE_SIZE
+from ..outputs import Outputs
 from .building import build_model
 from .weights import read_weights
 
@@ -127,7 +129,7 @@ def translate_set(
     Returns:
         Each image's translations.
     """
-    files, unlabelled = [], not images.class_names
+    files, unlabelled, outputs = [], not images.class_names, Outputs(folder, "translate")
     for index, name in enumerate(
         tqdm(images.output_names(), "Translating", leave=False, disable=None)
     ):
@@ -137,8 +139,7 @@ def translate_set(
         files.append([folder / "images" / place / name for place in places])
         results = translator.translate(read_image(images.path(index)), styles, to, unlabelled)
         for file, result in zip(files[-1], results, strict=True):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            result.save(file, quality=95)
+            outputs.write(file, encode_image(result, file.suffix, quality=95))
     if images.class_names:
         names = [file.relative_to(folder).as_posix() for copies in files for file in copies]
         sizes, tables = np.repeat(images.sizes, samples, axis=0), []
@@ -146,5 +147,5 @@ def translate_set(
             tables.append(images.boxes_by_class())
             tables[-1]["image"] = tables[-1]["image"] * samples + sample
         content = as_coco(names, sizes, images.class_names, np.concatenate(tables))
-        write_json(folder / "annotations.json", content, indent=None)
+        outputs.write(folder / "annotations.json", as_json(content, indent=None))
     return files

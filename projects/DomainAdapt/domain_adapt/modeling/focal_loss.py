@@ -6,7 +6,12 @@ from torch import Tensor
 
 
 def focal_loss(
-    logits: Tensor, labels: Tensor, targets: Tensor, alpha: float, gamma: float
+    logits: Tensor,
+    labels: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    labelled: Tensor | None = None,
 ) -> Tensor:
     """The sum of a * |y - p| ** gamma * cross-entropy, over anchors and classes.
 
@@ -18,6 +23,7 @@ def focal_loss(
         labels: (N, R), each a class, K for background, or -1 to ignore.
         targets: (N, R), the y of each object's own class.
         alpha: `a` for that class; the others have 1 - alpha. Below 0, `a` is 1 for all.
+        labelled: (N, K), the classes that each image is background for; all by default.
     """
 
     def as_background(x: Tensor) -> Tensor:
@@ -29,5 +35,9 @@ def focal_loss(
     # The floor keeps the gradient finite at y = p, for a gamma under 1.
     focus = (targets - own.sigmoid()).abs().clamp(min=torch.finfo(own.dtype).tiny).pow(gamma)
     objects = focus * F.binary_cross_entropy_with_logits(own, targets, reduction="none")
-    others = as_background(logits).sum(dim=2) * (labels >= 0) - as_background(own) * positive
+    absent, counted = as_background(logits), positive
+    if labelled is not None:
+        absent = absent * labelled[:, None]
+        counted = positive & labelled.gather(1, labels * positive)
+    others = absent.sum(dim=2) * (labels >= 0) - as_background(own) * counted
     return (own_weight * objects * positive + other_weight * others).sum()

@@ -14,6 +14,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from .boxes import area, deltas_between, guessed, hold_still, on_ignore_regions, pad_batch
+from .partial_labels import merge_into_background
 from .ssd_loss import (
     ANCHORS_PER_CELL,
     IGNORED,
@@ -133,6 +134,7 @@ class SSD(DenseDetector):
         predictions: Sequence[list[Tensor]],
         gt_instances: list[Instances],
         ignore_regions: list[Tensor] | None = None,
+        labelled_classes: Tensor | None = None,
     ) -> dict[str, Tensor]:
         factors = self._warp_factors(images)
         boxes = pad_batch([truth.gt_boxes.tensor for truth in gt_instances]) * factors
@@ -150,6 +152,8 @@ class SSD(DenseDetector):
         )
         targets = deltas_between(self.anchors, matched, self.box2box_transform.weights)
         logits = per_anchor(predictions[0], self.num_classes + 1)
+        if labelled_classes is not None:
+            logits = merge_into_background(logits, labels, labelled_classes[:, None])
         held = pad_batch([guessed(truth) for truth in gt_instances]).gather(1, matches)
         deltas = hold_still(per_anchor(predictions[1], 4), held)
         return multibox_loss(logits, deltas, labels, targets, self.negative_ratio)

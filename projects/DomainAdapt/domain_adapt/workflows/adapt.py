@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def adapt(
-    source: PathLike,
+    source: PathLike | Sequence[PathLike],
     target: PathLike,
     output: PathLike,
     *,
@@ -34,7 +34,7 @@ def adapt(
     classes: Sequence[str] | None = None,
     opts: Sequence[Any] = (),
 ) -> dict[str, Any]:
-    """Trains a detector on `source` for the images of `target`, into the folder `output`.
+    """Trains a detector on one `source` or several, for the images of `target`, into `output`.
 
     Returns:
         {"before": scores, "after": scores} on `test`; None where there is nothing to score.
@@ -61,7 +61,7 @@ def adapt(
     merge_file(cfg, METHODS[method], own_folder_only=True)
     options = {
         "DATASETS.PAIR": "",
-        "DATASETS.TRAIN": (str(source),),
+        "DATASETS.TRAIN": tuple(map(str, [source] if isinstance(source, PathLike) else source)),
         "DATASETS.TARGET": (str(target),),
         "DATASETS.TEST": (str(test),) if test else (),
         "DATASETS.CLASS_MAP": class_map,

@@ -12,8 +12,8 @@ import torch
 
 from ..config_io import merge_opts
 from ..errors import InputError
-from ..files import replacing
 from ..modeling.onnx_graph import OPSET, DetectorGraph
+from ..outputs import Outputs
 from .trained import PathLike, detector_config, load_trained
 
 _OUTPUTS = ["boxes", "scores", "labels"]
@@ -31,6 +31,8 @@ def export(
     file = Path(output).expanduser()
     if file.suffix.lower() != ".onnx":
         raise InputError(f"--output: {file} must end in .onnx.")
+    outputs = Outputs(file.parent, "export")
+    outputs.require_replaceable([file])
     cfg = detector_config(weights, config_file, classes)
     merge_opts(cfg, [*opts, "MODEL.DEVICE", "cpu"])
     trained, options = load_trained(cfg), cfg.INPUT
@@ -52,6 +54,4 @@ def export(
         )
     model = onnx.load_from_string(serialised.getvalue())
     onnx.helper.set_model_props(model, {"class_names": json.dumps(trained.class_names)})
-    with replacing(file) as stream:
-        stream.write(model.SerializeToString())
-    return file
+    return outputs.write(file, model.SerializeToString())

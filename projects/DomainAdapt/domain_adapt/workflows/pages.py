@@ -1,14 +1,13 @@
 """HTML pages that need no other file."""
 
 import base64
-import io
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from PIL import Image
 
-from ..files import write_text
+from ..data.encoding import encode_image
 
 _PICTURE_SIDE = 480
 _TEMPLATES = jinja2.Environment(
@@ -16,10 +15,8 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def write_page(file: Path, **values: Any) -> Path:
-    """Fills the template that has the file's name."""
-    write_text(file, _TEMPLATES.get_template(file.name).render(values))
-    return file
+def render_page(template: str, **values: Any) -> bytes:
+    return _TEMPLATES.get_template(template).render(values).encode(errors="backslashreplace")
 
 
 def at_page_size(image: Image.Image) -> Image.Image:
@@ -28,5 +25,5 @@ def at_page_size(image: Image.Image) -> Image.Image:
 
 
 def picture_url(image: Image.Image) -> str:
-    at_page_size(image).save(encoded := io.BytesIO(), "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    encoded = encode_image(at_page_size(image), ".jpg", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded).decode()}"

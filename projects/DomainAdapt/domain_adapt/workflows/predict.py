@@ -11,13 +11,14 @@ from detectron2.structures import Instances
 
 from ..config_io import merge_opts
 from ..data.catalog import load_unlabelled
+from ..data.encoding import encode_image
 from ..data.formats.coco import as_coco
-from ..data.images import read_image
+from ..data.images import is_image, read_image
 from ..engine.run_data import read_options
-from ..errors import InputError
 from ..evaluation.detections import tabulate_instances
 from ..evaluation.inference import detect_all
-from ..files import write_json
+from ..files import as_json
+from ..outputs import Outputs
 from .pictures import draw_detections
 from .trained import PathLike, detector_config, load_trained, require_apart
 
@@ -34,22 +35,19 @@ def predict(
     opts: Sequence[Any] = (),
 ) -> Path:
     """Writes predictions.json, whose path it returns, and each image's picture in pictures/."""
-    folder = require_apart(output, images)
-    file, pictures = folder / "predictions.json", folder / "pictures"
-    if pictures.exists() and not file.exists():
-        raise InputError(f"{folder} has a pictures/ folder of its own. Give another folder.")
+    outputs = Outputs(require_apart(output, images), "predict")
+    file, pictures = outputs.folder / "predictions.json", outputs.folder / "pictures"
+    require_apart(pictures, images, both_ways=True)
+    outputs.require_replaceable([file, *filter(is_image, pictures.rglob("*"))])
     cfg = detector_config(weights, config_file, classes)
     merge_opts(cfg, opts)
     trained, inputs = load_trained(cfg), load_unlabelled(images, read_options(cfg))
-    names = inputs.output_names(".jpg")
+    names, earlier = inputs.output_names(".jpg"), outputs.earlier()
 
     def save_picture(index: int, found: Instances) -> None:
-        (pictures / names[index]).parent.mkdir(parents=True, exist_ok=True)
         picture = draw_detections(read_image(inputs.path(index)), found, trained.class_names)
-        picture.save(pictures / names[index], quality=90)
+        outputs.write(pictures / names[index], encode_image(picture, ".jpg", quality=90))
 
-    if not file.exists():  # marks pictures/ as ours, should this run be stopped
-        write_json(file, {})
     tables: dict[int, np.ndarray] = {}
     drawing: deque[Future[None]] = deque()
     with ThreadPoolExecutor() as pool:
@@ -63,7 +61,7 @@ def predict(
             job.result()
     detections = np.concatenate([tables[index] for index in sorted(tables)])
     file_names = [inputs.name(index) for index in range(len(inputs))]
-    write_json(
-        file, as_coco(file_names, inputs.sizes, trained.class_names, detections), indent=None
-    )
+    content = as_coco(file_names, inputs.sizes, trained.class_names, detections)
+    outputs.write(file, as_json(content, indent=None))
+    outputs.remove(earlier)
     return file

@@ -16,10 +16,10 @@ from ..engine.building import build_model, without_terms
 from ..engine.recipe import Run
 from ..engine.translating import random_styles
 from ..engine.weights import read_weights
-from ..files import read_json
+from ..files import read_json, replacing
 from ..modeling import DomainAdaptiveDetector, Step
-from ..tables import score_rows
-from .pages import at_page_size, picture_url, write_page
+from ..tables import leak_notice, score_rows
+from .pages import at_page_size, picture_url, render_page
 from .pictures import SHOWN_SCORE, draw_detections
 
 _IMAGES = 6
@@ -29,13 +29,14 @@ _ATTENTION = "PatternMatching"
 def write_report(run: Run, results: dict[str, Any]) -> Path:
     scored = {name: scores for name, scores in results.items() if scores}
     views = run.data.views
-    return write_page(
-        run.folder.path / "report.html",
+    page = render_page(
+        "report.html",
         name=run.folder.path.name,
         cfg=run.cfg,
         views=views,
         columns=list(scored),
         scores=score_rows(scored) if scored else [],
+        leak_notice=leak_notice(results),
         selection=read_json(run.folder.selection) if run.folder.selection.exists() else None,
         labeller=run.folder.labeller.exists(),
         curves=_curves(run.folder.read_metrics()),
@@ -43,6 +44,9 @@ def write_report(run: Run, results: dict[str, Any]) -> Path:
         translations=_translations(run),
         examples=_examples(run, views.get("target", views["source"]).sample(_IMAGES)),
     )
+    with replacing(file := run.folder.path / "report.html") as stream:
+        stream.write(page)
+    return file
 
 
 def _curves(metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:

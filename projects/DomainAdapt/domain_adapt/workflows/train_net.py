@@ -16,7 +16,8 @@ from ..engine.translating import ImageTranslator
 from ..engine.weights import read_weights
 from ..errors import InputError
 from ..evaluation.inference import Scores, score_detector
-from ..files import write_json
+from ..files import as_json
+from ..outputs import Outputs
 from .adapt import train
 from .trained import detector_config, load_trained
 
@@ -56,13 +57,15 @@ def _train(cfg: CfgNode, resume: bool) -> None:
 
 
 def _score(cfg: CfgNode) -> None:
+    outputs = Outputs(RunFolder(cfg.OUTPUT_DIR).path / "inference", "eval-only")
+    outputs.require_replaceable([file := outputs.folder / "scores.json"])
     expand_pair(cfg)
     weights = read_weights(cfg.MODEL.WEIGHTS)
     if not (weights.class_names or cfg.MODEL.CLASS_NAMES):
         cfg.MODEL.CLASS_NAMES = _training_classes(cfg)
     results = score_translation(cfg) if weights.translator else score_config(cfg)
     if comm.is_main_process():
-        write_json(RunFolder(cfg.OUTPUT_DIR).path / "inference" / "scores.json", results)
+        outputs.write(file, as_json(results))
         for name, by_metric in results.items():
             print(f"{name}\n{tables.side_by_side(by_metric)}")
 

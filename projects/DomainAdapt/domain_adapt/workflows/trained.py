@@ -15,10 +15,15 @@ from ..errors import InputError
 PathLike = str | Path
 
 
-def require_apart(output: PathLike, images: PathLike) -> Path:
-    """The output folder. Pictures that are written among the input would later be read as input."""
+def require_apart(output: PathLike, images: PathLike, *, both_ways: bool = False) -> Path:
+    """The output folder, which must not lie among the input, where other tools would read it."""
     folder = Path(output).expanduser().absolute()
-    if folder.is_file() or folder.resolve().is_relative_to(Path(images).expanduser().resolve()):
+    written, read = folder.resolve(), Path(images).expanduser().resolve()
+    if (
+        folder.is_file()
+        or written.is_relative_to(read)
+        or (both_ways and read.is_relative_to(written))
+    ):
         raise InputError(f"--output: {folder} is a file, or among the images. Give another folder.")
     return folder
 

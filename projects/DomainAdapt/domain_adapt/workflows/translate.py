@@ -11,7 +11,8 @@ from ..data.images import read_image
 from ..engine.run_data import read_options
 from ..engine.translating import ImageTranslator, translate_set
 from ..errors import InputError, require_choice
-from .pages import picture_url, write_page
+from ..outputs import Outputs
+from .pages import picture_url, render_page
 from .trained import PathLike, require_apart
 
 _GALLERY_IMAGES, _GALLERY_SAMPLES = 24, 5
@@ -57,6 +58,5 @@ def translate(
         }
         for index in images.spread(_GALLERY_IMAGES).tolist()
     }
-    return write_page(
-        folder / "gallery.html", name=f"{len(images)} images, to the {to}", examples=examples
-    )
+    page = render_page("gallery.html", name=f"{len(images)} images, to the {to}", examples=examples)
+    return Outputs(folder, "translate").write(folder / "gallery.html", page)

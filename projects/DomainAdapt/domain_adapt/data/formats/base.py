@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...errors import InputError, listing
 from ...files import read_lines
+from ...outputs import own_output
 from ..image_set import Problem, fold
 from ..images import is_image
 
@@ -64,19 +65,20 @@ class Reading:
 
 
 def list_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, in a fixed order, without hidden and system files."""
+    """Every file below `folder`, in a fixed order, less hidden files and our own output."""
     files: list[Path] = []
     seen: set[str] = set()
+    ours: set[Path] = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
-        is_a_run = seen and {".lock", "plan.json"} <= set(names)  # its output is not data
-        if (real := os.path.realpath(parent)) in seen or is_a_run:
+        base = Path(parent)
+        ours |= own_output(base, names, given=not seen)
+        if (real := os.path.realpath(parent)) in seen or base in ours:
             folders.clear()
             continue
         seen.add(real)
         folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SYSTEM_FOLDERS)
-        base = Path(parent)
         files += [base / name for name in sorted(names) if name[0] != "."]
-    return files
+    return [file for file in files if file not in ours] if ours else files
 
 
 def with_suffix(files: Iterable[Path], *suffixes: str) -> list[Path]:

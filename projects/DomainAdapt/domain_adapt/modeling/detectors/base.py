@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
@@ -19,6 +19,7 @@ from ... import host
 from ...errors import InputError, require_choice
 from ..boxes import on_ignore_regions
 from ..cpu_convolutions import FastConvolutions
+from ..partial_labels import labelled_classes
 
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
 
@@ -30,6 +31,7 @@ class Outputs:
     images: ImageList
     features: dict[str, Tensor]
     class_maps: dict[str, Tensor] = field(default_factory=dict)
+    labelled_classes: Tensor | None = None  # (N, K) in `_losses`, where an image lacks some
 
     def split(self, counts: list[int]) -> list["Outputs"]:
         sizes = iter(self.images.image_sizes)
@@ -122,11 +124,13 @@ class Detector(nn.Module, ABC):
     ) -> dict[str, Tensor]:
         """The detection losses against each record's `instances`, sparing its `ignore_regions`.
 
+        Where a record has `labelled_classes` (K,), it is background only for those.
         With `pseudo`, the labels are a model's guesses, and leave no trace in running statistics.
         """
         device = self.model.device
         instances = [record["instances"].to(device) for record in records]
         regions = [record.get("ignore_regions", torch.empty(0, 4)).to(device) for record in records]
+        outputs = replace(outputs, labelled_classes=labelled_classes(records, device))
         return self._losses(outputs, instances, regions, pseudo)
 
     @torch.no_grad()

@@ -100,7 +100,7 @@ class SSDDetector(DenseDetector):
     ) -> dict[str, Tensor]:
         features, predictions = self.predict(outputs)
         return self.model.forward_training(
-            outputs.images, features, predictions, instances, regions
+            outputs.images, features, predictions, instances, regions, outputs.labelled_classes
         )
 
 
@@ -158,6 +158,7 @@ class RetinaNetDetector(DenseDetector):
         class_loss = focal_loss(
             torch.cat(logits, dim=1),
             *(stacked, targets, model.focal_loss_alpha, model.focal_loss_gamma),
+            outputs.labelled_classes,
         )
         box_loss = _dense_box_regression_loss(
             *(anchors, model.box2box_transform, deltas, boxes, positive & ~of_guesses),

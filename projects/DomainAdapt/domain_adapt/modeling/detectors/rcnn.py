@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ..boxes import guessed, hold_still, on_ignore_regions
+from ..partial_labels import merge_into_background
 from ..ssd import per_anchor
 from .base import Detector, Guesses, Outputs, spare_regions
 
@@ -22,14 +23,18 @@ def _in_fp32(outputs: Outputs) -> dict[str, Tensor]:
     return {name: maps.float() for name, maps in outputs.features.items()}
 
 
-def _sparing_guesses(
+def _sparing_the_unknown(
     losses: Callable[..., dict[str, Tensor]],
     said: tuple[Tensor, Tensor],
     proposals: list[Instances],
 ) -> dict[str, Tensor]:
     """The box head's `losses`. Sampled proposals carry the `gt_` fields of their boxes."""
-    held = torch.cat([guessed(own) for own in proposals])
-    return losses((said[0], hold_still(said[1], held)), proposals)
+    logits, held = said[0], torch.cat([guessed(own) for own in proposals])
+    if proposals[0].has("labelled_classes"):
+        labels = torch.cat([own.gt_classes for own in proposals])
+        labelled = torch.cat([own.labelled_classes for own in proposals])
+        logits = merge_into_background(logits, labels, labelled)
+    return losses((logits, hold_still(said[1], held)), proposals)
 
 
 class FasterRCNNDetector(Detector):
@@ -48,7 +53,7 @@ class FasterRCNNDetector(Detector):
         super().__init__(cfg)
         for module in self.model.modules():
             if isinstance(module, FastRCNNOutputLayers):
-                module.losses = partial(_sparing_guesses, module.losses)
+                module.losses = partial(_sparing_the_unknown, module.losses)
 
     def propose(self, outputs: Outputs) -> list[Instances]:
         return self.model.proposal_generator(outputs.images, _in_fp32(outputs))[0]
@@ -94,6 +99,10 @@ class FasterRCNNDetector(Detector):
             own[~on_ignore_regions([spared], own.proposal_boxes.tensor)[0]]
             for own, spared in zip(proposals, regions, strict=True)
         ]
+        if outputs.labelled_classes is not None:
+            for labelled, *rows in zip(outputs.labelled_classes, proposals, instances, strict=True):
+                for own in rows:
+                    own.labelled_classes = labelled.expand(len(own), -1)
         return (
             losses
             | self.model.roi_heads(outputs.images, _in_fp32(outputs), proposals, instances)[1]

@@ -9,16 +9,21 @@ from torch import Tensor, nn
 
 from ..boxes import pad_batch
 from ..detectors import Detector
+from ..partial_labels import labelled_classes
 from ..ranks import sum_over_ranks
 from .adversarial import ImageAdversarial
 from .base import TERM_REGISTRY, Step, Term
 
 
-def multi_label_loss(logits: Tensor, classes: list[Tensor]) -> Tensor:
-    """Eq. 1, as a mean over (N, K) logits. `classes` holds the class of each box, by image."""
+def multi_label_loss(
+    logits: Tensor, classes: list[Tensor], labelled: Tensor | None = None
+) -> Tensor:
+    """Eq. 1, as a mean over (N, K) logits. `classes` holds the class of each box, by image.
+    A class that an image was not `labelled` for (N, K) is not known to be absent."""
     shifted = pad_batch([image_classes + 1 for image_classes in classes]).to(logits.device)
     present = logits.new_zeros(len(logits), 1 + logits.shape[1]).scatter_(1, shifted, 1.0)
-    return F.binary_cross_entropy_with_logits(logits, present[:, 1:])
+    known = None if labelled is None else present[:, 1:].maximum(labelled)
+    return F.binary_cross_entropy_with_logits(logits, present[:, 1:], known)
 
 
 def image_weights(scores: Tensor, counts: Tensor, tau: float, theta: float) -> Tensor:
@@ -97,7 +102,9 @@ class DCBR(Term):
         losses = {}
         if not (started and self.freeze_classifier):
             classes = [record["instances"].gt_classes for record in step.records["source"]]
-            losses["loss_multi_label"] = multi_label_loss(self._classify(step, "source"), classes)
+            logits = self._classify(step, "source")
+            labelled = labelled_classes(step.records["source"], logits.device)
+            losses["loss_multi_label"] = multi_label_loss(logits, classes, labelled)
 
         scores = self._classify(step, "target").detach().sigmoid()
         counts = self.counts(scores.argmax(dim=1), step.records["target"][0]["epoch"])
