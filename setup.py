@@ -15,24 +15,21 @@ setup(
     package_dir={"": SOURCE},
     packages=find_packages(SOURCE),
     package_data={"domain_adapt": ["configs/**/*.yaml", "workflows/templates/*"]},
-    # Detectron2 is not on PyPI, so the package checks for it on import. It brings fvcore and
-    # iopath, at the versions that it pins.
+    # Nothing here depends on PyTorch or OpenCV: domain_adapt/requirements.py says why, and checks
+    # for those that do. Detectron2 brings fvcore and iopath, at the versions that it pins.
     install_requires=[
         "filelock",
+        "huggingface_hub",
         "jinja2",
-        "lpips",
+        "lightning-utilities",  # for torchmetrics
         "numpy",
         "onnx",
-        "opencv-python-headless",
         "pillow",
         "pyyaml",
+        "safetensors",  # for timm
         "scipy",
         "tabulate",
         "tensorboard",
-        "timm>=1.0",
-        "torch>=2.10",
-        "torchmetrics",
-        "torchvision",
         "tqdm",
     ],
     entry_points={"console_scripts": ["domainadapt = domain_adapt.cli:main"]},

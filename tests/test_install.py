@@ -1,12 +1,54 @@
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import pytest
+import setuptools
+import torch
+from packaging.requirements import Requirement
 
+import domain_adapt
 from helpers import ROOT, TINY
+
+
+def test_pip_is_asked_for_nothing_that_leads_to_torch_or_opencv(monkeypatch):
+    pending, reached = [], set()
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(
+        setuptools, "setup", lambda **given: pending.extend(given["install_requires"])
+    )
+    runpy.run_path("setup.py")
+    while pending:
+        needed = Requirement(pending.pop())
+        applies = not needed.marker or needed.marker.evaluate({"extra": ""})
+        if applies and needed.name not in reached:
+            reached.add(needed.name)
+            pending += requires(needed.name) or []
+    assert {"onnx", "protobuf"} <= reached
+    assert not [name for name in reached if name.startswith(("torch", "opencv"))]
+
+
+def test_the_oldest_torch_is_named(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.10.0a0+cu128")
+    assert callable(domain_adapt.check)
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cu126")
+    with pytest.raises(domain_adapt.InputError, match=r"torch 2\.10 or later, not 2\.9\.1"):
+        domain_adapt.check("data")
+
+
+@pytest.mark.parametrize(
+    ("module", "mend"),
+    [("detectron2", "conda install"), ("cv2", "opencv-python")]
+    + [(name, f"--no-deps {name}") for name in ("timm", "lpips", "torchmetrics")],
+)
+def test_a_missing_library_is_named_with_its_command(module, mend, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(domain_adapt.InputError, match=f"needs {module}.*{mend}"):
+        domain_adapt.check("data")
 
 
 @pytest.mark.slow

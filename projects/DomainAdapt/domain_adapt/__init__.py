@@ -1,10 +1,10 @@
 """Adapts an object detector to a new kind of image, with no new labels."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from .errors import InputError
+from .requirements import require
 
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
@@ -24,9 +24,5 @@ __all__ = ["InputError", *_MODULES]
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if find_spec("detectron2") is None:
-        raise InputError(
-            "DomainAdapt needs Detectron2, which is not on PyPI. Install it with "
-            "`conda install -c conda-forge detectron2`, or run `make env` in the checkout."
-        )
+    require("detectron2", "torch", "torchvision", "cv2", "timm", "lpips", "torchmetrics")
     return getattr(import_module(_MODULES[name], __name__), name)
