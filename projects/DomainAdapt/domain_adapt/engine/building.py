@@ -14,6 +14,7 @@ from .. import host
 from ..config_io import merge
 from ..errors import require_choice
 from ..modeling import DETECTORS, DUNIT, TERM_REGISTRY, Detector, DomainAdaptiveDetector
+from .normalization import take_normalization
 from .weights import Weights, load_weights, read_weights
 
 _WRAPPER = DomainAdaptiveDetector.__name__
@@ -50,6 +51,7 @@ def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Wei
             cfg, {key: weights.settings[key] for key in cfg.FIT_TO_DATA if key in weights.settings}
         )
         cfg.FIT_TO_DATA = []
+        take_normalization(cfg, weights.settings)
     return weights
 
 

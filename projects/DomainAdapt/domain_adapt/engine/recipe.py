@@ -23,6 +23,7 @@ from .fitting import fit_to_data
 from .hooks import Checkpointer, PeriodicScoring, metric_writers
 from .labeller import labeller_if_needed, replaceable_stage
 from .limits import check_limits
+from .normalization import normalize_for_trunk
 from .results import GIVEN, finish, score
 from .run_data import RunData, describe, load_run_data
 from .run_folder import RunFolder
@@ -56,6 +57,7 @@ class Run:
             self._drop_burn_in()
         wrap_detector(cfg, len(self.class_names))
         fit_to_data(cfg, self.data.views["source"])
+        normalize_for_trunk(cfg, self.folder.plan if resume else None)
 
         # Built once, since pretrained weights can take seconds to load.
         initial = build_model(without_terms(cfg), self.class_names, given).detector.model.cpu()

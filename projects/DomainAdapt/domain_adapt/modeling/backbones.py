@@ -1,41 +1,16 @@
 """timm's networks as Detectron2 backbones."""
 
-import math
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Self
 
-import timm
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool, LastLevelP6P7
 from torch import Tensor, nn
 
-from ..errors import InputError, suggestion
-
-
-def create_timm_model(
-    name: str, *, pretrained: bool, folder: str | None = None, **options: Any
-) -> Any:
-    """A timm network, with weights from the Hugging Face hub or from a copy of its folder.
-
-    Args:
-        folder: MODEL.TIMM.FOLDER, for the network that it is about.
-    """
-    if not timm.is_model(name):
-        raise InputError(f"timm has no model {name}.{suggestion(name, timm.list_models())}")
-    if folder:
-        options["pretrained_cfg_overlay"] = {"file": str(Path(folder, "model.safetensors"))}
-    try:
-        return timm.create_model(name, pretrained=pretrained, **options)
-    except (OSError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0] or "no such file"
-        mend = (
-            f"set MODEL.TIMM.FOLDER to a folder with huggingface.co/timm/{name}'s model.safetensors"
-        )
-        if folder is None:
-            mend = f"set HF_HOME to a copy of a Hugging Face cache that holds timm/{name}"
-        raise InputError(f"Cannot load {name} ({cause}). With no network, {mend}.") from None
+from .timm_models import create_feature_network, feature_maps, map_names
+from .timm_models import create_timm_model as create_timm_model
 
 
 class TimmBackbone(Backbone):
@@ -48,7 +23,7 @@ class TimmBackbone(Backbone):
         super().__init__()
         self.network = network
         maps = network.feature_info.get_dicts()
-        self._names = [f"res{int(math.log2(entry['reduction']))}" for entry in maps]
+        self._names = map_names(network)
         self._shapes = {
             name: ShapeSpec(channels=entry["num_chs"], stride=entry["reduction"])
             for name, entry in zip(self._names, maps, strict=True)
@@ -78,32 +53,36 @@ class TimmBackbone(Backbone):
         return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self._names, self.network(images), strict=True))
+        return dict(zip(self._names, feature_maps(self.network, images), strict=True))
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self._shapes
 
 
-@BACKBONE_REGISTRY.register()
-def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+def _trunk(cfg: CfgNode, pyramid: Sequence[str] = ()) -> TimmBackbone:
     options = cfg.MODEL.TIMM
-    network = create_timm_model(
-        options.NAME, pretrained=options.PRETRAINED, folder=options.FOLDER, features_only=True
+    network = create_feature_network(
+        options.NAME, pyramid=pyramid, pretrained=options.PRETRAINED, folder=options.FOLDER
     )
     return TimmBackbone(network, cfg.MODEL.BACKBONE.FREEZE_AT)
 
 
-def _fpn(cfg: CfgNode, input_shape: ShapeSpec, top_block: nn.Module) -> FPN:
-    fpn, trunk = cfg.MODEL.FPN, build_timm_backbone(cfg, input_shape)
+@BACKBONE_REGISTRY.register()
+def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+    return _trunk(cfg)
+
+
+def _fpn(cfg: CfgNode, top_block: nn.Module) -> FPN:
+    fpn, trunk = cfg.MODEL.FPN, _trunk(cfg, cfg.MODEL.FPN.IN_FEATURES)
     return FPN(trunk, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, top_block, fpn.FUSE_TYPE)
 
 
 @BACKBONE_REGISTRY.register()
 def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
-    return _fpn(cfg, input_shape, LastLevelMaxPool())
+    return _fpn(cfg, LastLevelMaxPool())
 
 
 @BACKBONE_REGISTRY.register()
 def build_retinanet_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     channels = cfg.MODEL.FPN.OUT_CHANNELS
-    return _fpn(cfg, input_shape, LastLevelP6P7(channels, channels, in_feature="p5"))
+    return _fpn(cfg, LastLevelP6P7(channels, channels, in_feature="p5"))

@@ -10,7 +10,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
-from .backbones import create_timm_model
+from .timm_models import create_timm_model
 
 _STRIDE = 16  # images are resized so that this many of their pixels make a patch
 _CACHE_BYTES = 2**30

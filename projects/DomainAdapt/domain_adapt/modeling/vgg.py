@@ -7,7 +7,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
-from .backbones import create_timm_model
+from .timm_models import create_timm_model
 
 _VGG_BLOCKS = [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]  # width, convolutions
 _EXTRA_BLOCKS = [(512, 2, 1), (256, 2, 1), (256, 1, 0), (256, 1, 0)]  # width, stride, padding

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..timm_models import feature_maps
 from .networks import PixelNorm
 
 
@@ -61,7 +62,7 @@ class PretrainedPyramid(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         rgb = (images if self.rgb else images.flip(1)) / 2 + 0.5
         pixels = (rgb - self.mean) / self.spread
-        return [4 * F.avg_pool2d(images, 4), *map(PixelNorm(), self.network(pixels))]
+        return [4 * F.avg_pool2d(images, 4), *map(PixelNorm(), feature_maps(self.network, pixels))]
 
     def discriminator(self, width: int) -> PatchDiscriminator:
         hidden = 2 * width

@@ -15,9 +15,9 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from ..backbones import create_timm_model
 from ..detectors import DenseDetector, Detector, Records
 from ..terms.base import DOMAINS, Step, Term
+from ..timm_models import create_feature_network
 from .discriminators import ContentDiscriminator, PixelPyramid, PretrainedPyramid
 from .losses import gan_loss, instance_consistency_loss, mode_seeking_loss, style_kl
 from .translator import Content, Translator
@@ -89,12 +89,8 @@ class Translation(Term):
         pyramid: PixelPyramid | PretrainedPyramid = PixelPyramid()
         if options.CRITIC:
             folder = cfg.MODEL.TIMM.FOLDER if options.CRITIC == cfg.MODEL.TIMM.NAME else None
-            network = create_timm_model(
-                options.CRITIC,
-                pretrained=True,
-                folder=folder,
-                features_only=True,
-                out_indices=(1, 2, 3),
+            network = create_feature_network(
+                options.CRITIC, pretrained=True, folder=folder, out_indices=(1, 2, 3)
             )
             pyramid = PretrainedPyramid(network, rgb)
         return {
