@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,13 +20,17 @@ from ..data.image_set import DROPPED, match_classes
 from ..errors import InputError, listing
 from ..files import replacing
 from ..modeling import Detector
+from .foreign_weights import refuse_foreign_format, refuse_foreign_keys, refuse_foreign_objects
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 PathManager.set_logging(False)  # iopath's telemetry prints a traceback on first use
 
-_NOT_WEIGHTS = ("pixel_mean", "pixel_std", "anchor_generator.cell_anchors")  # in older zoo files
+# Buffers that older zoo files hold, and that the config now gives.
+_NOT_WEIGHTS = re.compile(r"^pixel_(mean|std)$|(^|\.)anchor_generator\.cell_anchors\.")
+# Caffe2 has the batch statistics folded into its weights, and deformable offsets start at zero.
+_NOT_FROM_IMAGENET = re.compile(r"\.(running_|num_batches_tracked|conv2_offset\.)")
 _ARRAY_PARTS = {
     ("_codecs", "encode"),
     ("collections", "OrderedDict"),
@@ -59,6 +64,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 def read_checkpoint(path: str | Path, lazily: bool = False) -> dict[str, Any]:
     """Read `lazily`, tensors stay in the file until they are used."""
     try:
+        refuse_foreign_format(path)
         if str(path).lower().endswith(".pkl"):
             with open(path, "rb") as file:
                 content = _ArrayUnpickler(file, encoding="latin1").load()
@@ -68,7 +74,10 @@ def read_checkpoint(path: str | Path, lazily: bool = False) -> dict[str, Any]:
         version = int(content.get("format_version", FORMAT_VERSION))
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None
+    except InputError:
+        raise
     except Exception:  # a damaged pickle can raise anything
+        refuse_foreign_objects(path)
         raise InputError(
             f"{path}: not a checkpoint of tensors and plain values. It is damaged, or holds "
             'objects that would run code. Save it again as {"model": state_dict}.'
@@ -93,6 +102,7 @@ def read_weights(location: str) -> Weights:
     except (OSError, AssertionError) as error:
         raise InputError(f"{location}: cannot be fetched ({error}). Give a local copy.") from None
     content = read_checkpoint(path, lazily=True)
+    refuse_foreign_keys(location, content)
     caffe2 = location.lower().endswith(".pkl") and "model" not in content
     arrays = content.get("blobs" if caffe2 else "model", content)
     if not isinstance(arrays, dict) or not any(
@@ -102,7 +112,7 @@ def read_weights(location: str) -> Weights:
     state = {
         key: value if isinstance(value, Tensor) else torch.tensor(value)
         for key, value in arrays.items()
-        if hasattr(value, "shape") and not key.startswith(_NOT_WEIGHTS)
+        if hasattr(value, "shape") and not _NOT_WEIGHTS.search(key)
     }
     if caffe2 or content.get("matching_heuristics"):
         state = {key: value for key, value in state.items() if not key.endswith("_momentum")}
@@ -147,8 +157,7 @@ def load_weights(detector: Detector, weights: Weights, class_names: Sequence[str
     own, state = detector.model.state_dict(), dict(weights.state)
     if weights.backbone_only:
         state = align_and_update_state_dicts(own, state, c2_conversion=weights.caffe2_names)
-        # The heads start fresh, and Caffe2 has the batch statistics folded into its weights.
-        required = [key for key in own if "bottom_up" in key and "running_" not in key] or own
+        required = _pretrained_keys(list(own))
         state = {
             key: state.get(key, own[key]) for key in own if key in state or key not in required
         }
@@ -168,6 +177,13 @@ def load_weights(detector: Detector, weights: Weights, class_names: Sequence[str
         mend = "Give the config and the classes (--classes) that it was trained with."
         raise InputError(f"{weights.origin} does not fit the model. {' '.join(found)} {mend}")
     detector.model.load_state_dict(state)
+
+
+def _pretrained_keys(keys: list[str]) -> set[str]:
+    """What an ImageNet model must fill: the trunk, whose last stage a C4 model has in its head."""
+    pyramid = any(key.startswith("backbone.bottom_up.") for key in keys)
+    trunk = "backbone.bottom_up." if pyramid else "backbone.", "roi_heads.res5."
+    return {key for key in keys if key.startswith(trunk) and not _NOT_FROM_IMAGENET.search(key)}
 
 
 def _carry_classes_over(
