@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data.loading import Record, TrainingBatches, domain_of, load
 from ..errors import DivergedError, listing
 from ..modeling import DomainAdaptiveDetector
+from ..modeling.divergence import stays_finite
 from ..modeling.ranks import mean_over_ranks
 from .averaging import WeightAverage
 from .run_data import RunData
@@ -26,6 +27,8 @@ from .stages import Stage, distinct_views
 
 logger = logging.getLogger(__name__)
 MAX_SKIPPED_STEPS = 20  # in a row; fp16 may need 16 to find its loss scale
+_MAX_SKIPPED_AT_END = 3  # of a stage, where no later step can clear them
+_MEND = "The last good checkpoint is kept. Try a lower SOLVER.BASE_LR."
 _HISTORY = 100
 Batch = dict[str, list[Record]]
 
@@ -62,6 +65,26 @@ class Trainer(TrainerBase):
             self._parallel = DistributedDataParallel(
                 model, find_unused_parameters=True, broadcast_buffers=False
             )
+
+    def train(self, start_iter: int, max_iter: int) -> None:
+        """A stage may end before a divergence has lasted long, and must not hand it on."""
+        super().train(start_iter, max_iter)
+        skipping = self.skipped_steps >= _MAX_SKIPPED_AT_END and not self.scaler.is_enabled()
+        if skipping or not all(comm.all_gather(self._detector_is_finite())):
+            raise DivergedError(
+                f"Step {max_iter - 1}: stage {self.stage.name} ends with outputs that are not "
+                f"finite. {_MEND}"
+            )
+
+    def _detector_is_finite(self) -> bool:
+        detector = self.model.detector.eval()
+        image = self.batches[self.stage.steps[-1]]["source"][0]["image"]
+        try:
+            return stays_finite(detector, lambda: detector.detect([{"image": image}]))
+        except DivergedError:
+            return False
+        finally:
+            detector.train()
 
     def run_step(self) -> None:
         started = time.perf_counter()
@@ -137,7 +160,7 @@ class Trainer(TrainerBase):
             images = listing(record["file_name"] for view in batch.values() for record in view)
             raise DivergedError(
                 f"{message} That makes {self.skipped_steps} steps in a row, the last on {images}. "
-                "The last good checkpoint is kept. Try a lower SOLVER.BASE_LR."
+                + _MEND
             )
         if not self.scaler.is_enabled():
             logger.warning("%s The step is skipped.", message)

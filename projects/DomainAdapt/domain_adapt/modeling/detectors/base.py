@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,9 +16,10 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from ... import host
-from ...errors import InputError, require_choice
+from ...errors import DivergedError, InputError, require_choice
 from ..boxes import on_ignore_regions
 from ..cpu_convolutions import FastConvolutions
+from ..divergence import BOX_ERRORS, with_bounded_outputs
 
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
 
@@ -127,7 +128,12 @@ class Detector(nn.Module, ABC):
         device = self.model.device
         instances = [record["instances"].to(device) for record in records]
         regions = [record.get("ignore_regions", torch.empty(0, 4)).to(device) for record in records]
-        return self._losses(outputs, instances, regions, pseudo)
+        compute = partial(self._losses, outputs, instances, regions)
+        try:
+            return compute(pseudo)
+        except BOX_ERRORS:  # the same losses as NaN, so that all ranks skip the step together
+            bounded = with_bounded_outputs(self.model, partial(compute, True))
+            return {name: loss * torch.nan for name, loss in bounded.items()}
 
     @torch.no_grad()
     def detect(self, records: Records, outputs: Outputs | None = None) -> list[Instances]:
@@ -136,7 +142,17 @@ class Detector(nn.Module, ABC):
         Args:
             outputs: the pass over `records`, if it has been made.
         """
-        found = self._detections(outputs or self(records))
+        find = partial(self._scaled_detections, records, outputs or self(records))
+        try:
+            return find()
+        except BOX_ERRORS:
+            with_bounded_outputs(self.model, find)
+            raise DivergedError(
+                "The detector's boxes are not finite. Train it with a lower SOLVER.BASE_LR."
+            ) from None
+
+    def _scaled_detections(self, records: Records, outputs: Outputs) -> list[Instances]:
+        found = self._detections(outputs)
         return [
             detector_postprocess(
                 instances,

@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.structures import Instances
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
+from ...errors import DivergedError
 from ..collapse import CollapseGuard
 from ..detectors import Detector
 from ..ranks import mean_over_ranks
@@ -87,13 +88,23 @@ class MeanTeacher(Term):
         self.top_scores = moved.where(self.top_scores.any(), batch)
         return class_thresholds(self.top_scores, self.threshold_share, self.threshold_floor)
 
+    def _nothing(self, size: tuple[int, int]) -> Instances:
+        none = self.top_scores[:0]
+        return Instances(size, pred_boxes=Boxes(none), pred_classes=none.long(), scores=none)
+
     def forward(self, step: Step) -> dict[str, Tensor]:
         if step.progress < self.start:
             return {}
         (view,) = self.views
         plain = [{"image": record["plain_image"]} for record in step.records[view]]
         seen = self.teacher(plain)
-        detections = self.teacher.detect(plain, seen)
+        try:
+            detections, weight = self.teacher.detect(plain, seen), self.weight
+        except DivergedError:  # the other ranks go on, and all then skip the step
+            detections, weight = (
+                [self._nothing(size) for size in seen.images.image_sizes],
+                torch.nan,
+            )
         thresholds = self._thresholds(detections)
         labels = [pseudo_labels(found, thresholds, self.doubt) for found in detections]
 
@@ -114,4 +125,4 @@ class MeanTeacher(Term):
             losses = dict(zip(("loss_cls", "loss_box_reg"), total, strict=True))
         else:
             losses = step.detector.losses(step.outputs[view], labels, pseudo=True)
-        return {f"{name}_teacher": self.weight * loss for name, loss in losses.items()}
+        return {f"{name}_teacher": weight * loss for name, loss in losses.items()}
