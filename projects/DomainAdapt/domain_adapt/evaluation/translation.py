@@ -13,7 +13,7 @@ from torch import Tensor
 from torchmetrics.image.kid import poly_mmd
 
 from ..data.colors import palette, repaint
-from ..modeling.backbones import create_timm_model
+from ..modeling.timm_models import create_timm_model
 
 
 def _exp_mean_kl(scores: Tensor, reference: Tensor) -> float:
