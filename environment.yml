@@ -14,7 +14,8 @@ dependencies:
   - iopath
   - py-opencv * headless*
   - pycocotools
-  - pillow
+  - pillow>=11
+  - tifffile
   - scipy
   - tqdm
   - jinja2
@@ -30,3 +31,6 @@ dependencies:
   - pip
   - pip:
       - lpips
+      - imagecodecs  # the wheel brings its codecs, and so pins no library of OpenCV's
+      - pillow-avif-plugin  # conda-forge's Pillow has no AVIF codec
+      - pillow-heif<1.9  # later ones need Pillow 13

@@ -16,6 +16,7 @@ from .images import ImageError, ImageInfo, inspect_image
 
 _REMEMBERED_FROM = 2000  # images; fewer take a few seconds to decode again
 _BATCH = 64
+_RULES = 2  # raise it whenever `inspect_image` would answer otherwise for the same file
 
 
 def inspect_images(origin: str, paths: Sequence[str]) -> dict[str, ImageInfo | ImageError]:
@@ -43,7 +44,7 @@ def _stamp(path: str) -> int:
         stat = os.stat(path)
     except OSError:
         return 0
-    identity = ascii((path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    identity = ascii((_RULES, path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8], signed=True)
 
 
