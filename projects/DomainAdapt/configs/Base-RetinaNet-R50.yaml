@@ -1,5 +1,6 @@
 # The architecture of Detectron2's retinanet_R_50_FPN, so that its model-zoo weights load.
 VERSION: 2
+FIT_TO_DATA: [TEST.DETECTIONS_PER_IMAGE, MODEL.RETINANET.TOPK_CANDIDATES_TEST]
 MODEL:
   META_ARCHITECTURE: DomainAdaptiveDetector
   DETECTOR: RetinaNet

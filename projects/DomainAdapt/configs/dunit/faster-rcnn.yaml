@@ -1,5 +1,11 @@
 # Table 4's Faster R-CNN. It has no anchors to pair, so the consistency loss is off.
 _BASE_: dunit.yaml
+FIT_TO_DATA:
+  - TEST.DETECTIONS_PER_IMAGE
+  - MODEL.RPN.PRE_NMS_TOPK_TRAIN
+  - MODEL.RPN.POST_NMS_TOPK_TRAIN
+  - MODEL.RPN.PRE_NMS_TOPK_TEST
+  - MODEL.RPN.POST_NMS_TOPK_TEST
 MODEL:
   DETECTOR: GeneralizedRCNN
   BACKBONE: {NAME: build_resnet_fpn_backbone}

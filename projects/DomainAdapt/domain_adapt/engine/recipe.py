@@ -14,12 +14,13 @@ from .. import host
 from ..config_io import load_config
 from ..data.catalog import load_labelled
 from ..data.image_set import DROPPED, ImageSet, match_classes
+from ..files import read_json
 from ..logs import logging_to_file
 from ..modeling import DUNIT, Detector
 from . import self_training
 from .budget import steps_within
 from .building import Trained, build_model, read_model_weights, without_terms, wrap_detector
-from .fitting import fit_to_data
+from .fitting import CAPS, fit_to_data, keep_fitted
 from .hooks import Checkpointer, PeriodicScoring, metric_writers
 from .labeller import labeller_if_needed, replaceable_stage
 from .limits import check_limits
@@ -50,7 +51,11 @@ class Run:
         self.class_names = self.data.class_names
         if Path(cfg.MODEL.WEIGHTS).is_file():
             cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
+        if resume and self.folder.plan.exists():
+            keep_fitted(cfg, read_json(self.folder.plan)["config"])
+        caps = [key for key in cfg.FIT_TO_DATA if key in CAPS]  # no weights depend on these
         given = read_model_weights(cfg, self.class_names)
+        cfg.FIT_TO_DATA = cfg.FIT_TO_DATA or caps
         self.given_detector = given is not None and not given.backbone_only
         if given and DROPPED not in match_classes(self.class_names, given.class_names):
             self._drop_burn_in()

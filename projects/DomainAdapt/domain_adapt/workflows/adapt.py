@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..config_io import default_config, load_config, merge_file, merge_opts
+from ..engine.fitting import CAPS
 from ..engine.recipe import Run
 from ..errors import InputError, require_choice
 from ..methods import CONFIGS, DEFAULT_DETECTOR, DEFAULT_MINUTES, METHODS
@@ -53,6 +54,7 @@ def adapt(
 
     if weights:
         cfg = detector_config(weights, config_file, classes)
+        cfg.FIT_TO_DATA = list(dict.fromkeys([*cfg.FIT_TO_DATA, *CAPS]))
     else:
         cfg = load_config(config_file or DEFAULT_DETECTOR)
     if cfg.ADAPT.STAGES == default_config().ADAPT.STAGES:
