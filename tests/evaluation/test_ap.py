@@ -129,3 +129,12 @@ def test_a_detection_in_an_ignore_region_costs_nothing(label, expected):
     ]
     found = np.array([(0, (0, 0, 10, 10), 0, 0.5), (0, (60, 60, 70, 70), 0, 0.9)], DETECTION)
     assert every_ap50(image_set(np.array(truth, BOX), 1), found) == [expected] * 3
+
+
+@pytest.mark.parametrize(("count", "wrong", "expected"), [(300, 0, 100), (100, 100, 0)])
+def test_the_cap_gives_way_only_to_a_set_that_exceeds_it(count, wrong, expected):
+    truth, found = np.zeros(count, BOX), np.zeros(wrong + count, DETECTION)
+    corners = 12 * np.stack(np.divmod(np.arange(count), 20), axis=1)
+    truth["xyxy"] = found["xyxy"][wrong:] = np.hstack([corners, corners + 10])
+    found["xyxy"][:wrong], found["score"][:wrong] = (300, 300, 310, 310), 1
+    assert coco_scores(image_set(truth, 1), found)["AP"] == expected

@@ -1,4 +1,5 @@
-"""COCO's box AP, computed for all images at once. It gives pycocotools' numbers."""
+"""COCO's box AP, computed for all images at once. It gives pycocotools' numbers, except that a
+set with more objects than COCO's cap on detections is scored with no cap."""
 
 from typing import Any
 
@@ -60,7 +61,9 @@ def _best_by_group(images: ImageSet, detections: np.ndarray) -> tuple[np.ndarray
     positions = np.arange(len(detections))
     first_of_group = np.diff(group_keys(detections), prepend=-1) != 0
     ranks = positions - np.maximum.accumulate(positions * first_of_group)
-    return detections[ranks < MAX_DETECTIONS], ranks[ranks < MAX_DETECTIONS]
+    crowded = (np.unique(group_keys(images.objects), return_counts=True)[1] > MAX_DETECTIONS).any()
+    kept = crowded | (ranks < MAX_DETECTIONS)
+    return detections[kept], ranks[kept]
 
 
 def _match(

@@ -146,6 +146,7 @@ def _read(images: list[RawImage], description: _Description) -> Reading:
     reading = Reading(
         "yolo", images, list(dict.fromkeys(description.names.values())), relative=True
     )
+    reading.category_names = {str(key): name for key, name in description.names.items()}
     found = [image for image in images if image.path]
     for image, file in zip(found, _label_files([Path(str(i.path)) for i in found]), strict=True):
         if file is not None:
