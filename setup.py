@@ -20,16 +20,20 @@ setup(
     install_requires=[
         "filelock",
         "huggingface_hub",
+        "imagecodecs",
         "jinja2",
         "lightning-utilities",  # for torchmetrics
         "numpy",
         "onnx",
-        "pillow",
+        "pillow>=11",
+        "pillow-avif-plugin",
+        "pillow-heif",
         "pyyaml",
         "safetensors",  # for timm
         "scipy",
         "tabulate",
         "tensorboard",
+        "tifffile",
         "tqdm",
     ],
     entry_points={"console_scripts": ["domainadapt = domain_adapt.cli:main"]},
