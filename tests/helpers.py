@@ -8,9 +8,9 @@ import torch
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
-from domain_adapt.config_io import load_config
-from domain_adapt.engine.building import build_model
-from domain_adapt.engine.weights import read_weights
+from domain_adapt.checkpoint.building import build_model
+from domain_adapt.checkpoint.weights import read_weights
+from domain_adapt.config.io import load_config
 from domain_adapt.methods import CONFIGS
 
 ROOT = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ import pytest
 from detectron2.config import get_cfg
 
 from domain_adapt import InputError, add_domain_adapt_config
-from domain_adapt.config_io import flatten, load_config, portable_settings, to_yaml
+from domain_adapt.config.io import flatten, load_config, portable_settings, to_yaml
 from domain_adapt.methods import CONFIGS
 from helpers import write
 

@@ -13,11 +13,11 @@ from typing import Any
 from tabulate import tabulate
 
 import domain_adapt
-from domain_adapt.config_io import load_config
-from domain_adapt.engine.run_folder import RunFolder
+from domain_adapt.config.io import load_config
 from domain_adapt.files import read_json, write_json
 from domain_adapt.logs import as_a_program, logger
 from domain_adapt.methods import METHODS
+from domain_adapt.recipes.run_folder import RunFolder
 from domain_adapt.workflows.train_net import score_translation
 
 BASELINE, ORACLE = "source-only", "oracle"

@@ -11,7 +11,7 @@ from domain_adapt import tables
 from domain_adapt.data.catalog import load_unlabelled
 from domain_adapt.data.images import read_image
 from domain_adapt.data.synthetic import generate_pair
-from domain_adapt.evaluation.inference import detect_all
+from domain_adapt.inference.detecting import detect_all
 from domain_adapt.logs import as_a_program, logger
 from domain_adapt.workflows.pictures import draw_detections
 from domain_adapt.workflows.trained import detector_config, load_trained

@@ -2,7 +2,7 @@
 """Trains or scores a config, with Detectron2's usual options. KEY VALUE pairs set config keys."""
 
 import domain_adapt
-from domain_adapt.cli import Parser, positive
+from domain_adapt.cli import Parser, add_plugins_option, positive
 from domain_adapt.logs import as_a_program
 
 
@@ -16,6 +16,7 @@ def main() -> None:
     add("--num-machines", type=positive(int), default=1)
     add("--machine-rank", type=int, default=0)
     add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0")
+    add_plugins_option(parser)
     options = parser.parse_with_opts(None)
     with as_a_program():
         domain_adapt.train_net(**options)

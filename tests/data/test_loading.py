@@ -4,10 +4,10 @@ import torch
 from detectron2.data import transforms
 from PIL import Image
 
-from domain_adapt.config_io import load_config
-from domain_adapt.data.augmentation import Augmentation
+from domain_adapt.config.io import load_config
+from domain_adapt.data.augmentation import ViewAugmentation
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
-from domain_adapt.data.colors import Painter
+from domain_adapt.data.colors import ColorTransfer
 from domain_adapt.data.images import read_image
 from domain_adapt.data.loading import InferenceBatches, TrainingBatches, load
 from helpers import coco_content, save_image, write
@@ -32,7 +32,10 @@ def views(pair):
 @pytest.mark.parametrize("flip", ["horizontal", "vertical"])
 def test_boxes_follow_their_objects(framing, flip):
     opts = ["INPUT.FRAMING", framing, "INPUT.RANDOM_FLIP", flip, "INPUT.COLOR_JITTER", 0]
-    augment, checked = Augmentation.from_config(config(*opts, "INPUT.SCALE_JITTER", (0.4, 3))), 0
+    augment, checked = (
+        ViewAugmentation.from_config(config(*opts, "INPUT.SCALE_JITTER", (0.4, 3))),
+        0,
+    )
     for seed in range(60):
         rng = np.random.default_rng(seed)
         size = rng.integers(60, 300, 2)
@@ -52,7 +55,7 @@ def test_boxes_follow_their_objects(framing, flip):
 @pytest.mark.parametrize("framing", ["jitter", "ssd"])
 @pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000)])
 def test_extreme_shapes(framing, size):
-    augment = Augmentation.from_config(config("INPUT.FRAMING", framing))
+    augment = ViewAugmentation.from_config(config("INPUT.FRAMING", framing))
     for seed in range(20):
         view = augment(
             Image.new("RGB", size), np.empty((0, 4)), np.empty(0, bool), np.random.default_rng(seed)
@@ -124,9 +127,9 @@ def test_a_share_of_views_takes_the_targets_mean_and_spread(share, tmp_path):
 def test_an_image_takes_a_palette_near_its_own(tmp_path):
     for level in 50, 200:
         Image.new("RGB", (40, 40), (level,) * 3).save(tmp_path / f"{level}.png")
-    painter, rng = Painter(load_unlabelled(tmp_path)), np.random.default_rng(0)
+    recolor, rng = ColorTransfer(load_unlabelled(tmp_path)), np.random.default_rng(0)
     image = Image.new("RGB", (40, 40), (70,) * 3)
-    levels = [painter(image, rng).getpixel((0, 0))[0] for _ in range(50)]
+    levels = [recolor(image, rng).getpixel((0, 0))[0] for _ in range(50)]
     assert levels.count(50) >= 45
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from domain_adapt.config_io import load_config
-from domain_adapt.data.augmentation import Augmentation
+from domain_adapt.config.io import load_config
+from domain_adapt.data.augmentation import ViewAugmentation
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.pasting import Paster
 from helpers import coco_content, write
@@ -21,7 +21,7 @@ def paster(tmp_path):
         image.paste("red" if index < 9 else "lime", (x, y, x + width, y + height))
     image.save(tmp_path / "a.png")
     images = load_labelled(write(tmp_path / "labels.json", content))
-    return Paster(images, Augmentation.from_config(load_config("methods/auto.yaml", OPTS)))
+    return Paster(images, ViewAugmentation.from_config(load_config("methods/auto.yaml", OPTS)))
 
 
 def paste(paster, count, seed):

@@ -1,7 +1,7 @@
 import pytest
 
 from domain_adapt import InputError
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.standard import PAIRS
 from domain_adapt.methods import CONFIGS

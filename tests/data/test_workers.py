@@ -4,7 +4,7 @@ import pytest
 from detectron2.config import get_cfg
 
 import domain_adapt
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.loading import load
 from helpers import write
 

@@ -3,13 +3,13 @@ import pytest
 
 import domain_adapt
 from domain_adapt import InputError
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.augmentation import inference_scale
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.image_set import BOX, ImageSet, pack_paths
-from domain_adapt.engine import fitting
-from domain_adapt.engine.fitting import fit_to_data
 from domain_adapt.files import read_json
+from domain_adapt.recipes import fitting
+from domain_adapt.recipes.fitting import fit_to_data
 from helpers import assert_same_weights, coco_content, save_image, write
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from domain_adapt import InputError
-from domain_adapt.engine.weights import read_weights
+from domain_adapt.checkpoint.weights import read_weights
 
 STATE = {"net.weight": torch.zeros(2)}
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"

@@ -11,8 +11,8 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.modeling import build_model as build_stock_model
 
 from domain_adapt import InputError
-from domain_adapt.config_io import load_config
-from domain_adapt.engine.building import build_model, read_model_weights
+from domain_adapt.checkpoint.building import build_model, read_model_weights
+from domain_adapt.config.io import load_config
 from helpers import record
 
 ZOO = Path(detectron2.__file__).parent / "model_zoo/configs/COCO-Detection"

@@ -4,10 +4,10 @@ import timm
 from safetensors.torch import save_file
 
 from domain_adapt import export
-from domain_adapt.config_io import load_config
+from domain_adapt.checkpoint.normalization import normalize_for_trunk
+from domain_adapt.checkpoint.weights import read_weights
+from domain_adapt.config.io import load_config
 from domain_adapt.engine import recipe
-from domain_adapt.engine.normalization import normalize_for_trunk
-from domain_adapt.engine.weights import read_weights
 from domain_adapt.methods import CONFIGS
 from domain_adapt.workflows.trained import detector_config, load_trained
 from helpers import STOCK_BACKBONE, TINY

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from domain_adapt.engine.run_folder import RunFolder
 from domain_adapt.methods import METHODS
+from domain_adapt.recipes.run_folder import RunFolder
 from helpers import EAGER, TINY, TINY_LABELLER, TRAIN_NET, assert_same_weights, write
 
 STEPS = 40

@@ -6,15 +6,16 @@ import pytest
 import torch
 from detectron2.structures import Instances
 
-from domain_adapt.config_io import load_config
+from domain_adapt.checkpoint.weights import read_weights
+from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.loading import TrainingBatches
-from domain_adapt.engine import budget, labeller, results, self_training
+from domain_adapt.engine import labeller, self_training
 from domain_adapt.engine.averaging import WeightAverage
-from domain_adapt.engine.hooks import Checkpointer
-from domain_adapt.engine.weights import read_weights
+from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.errors import StoppedError
-from domain_adapt.evaluation.detections import DETECTION
+from domain_adapt.inference.detections import DETECTION
+from domain_adapt.recipes import budget, results
 from helpers import EAGER, TINY_LABELLER, assert_same_weights, write
 
 
@@ -81,7 +82,7 @@ def test_it_resumes_exactly(auto, whole, pair, stage, step, tmp_path, monkeypatc
     def before_step(hook):
         hook._stop_asked = (hook.trainer.stage.name, hook.trainer.iter) == (stage, step)
 
-    monkeypatch.setattr(Checkpointer, "before_step", before_step)
+    monkeypatch.setattr(StateSaver, "before_step", before_step)
     with pytest.raises(StoppedError):
         auto(tmp_path, target=pair / "test")
     auto(tmp_path, target=pair / "test", resume=True)
@@ -157,8 +158,8 @@ def test_only_the_detectors_own_boxes_reach_it_as_guesses(pair, unaided):
     shown = Instances.cat(
         [r["instances"] for r in TrainingBatches(cfg, {"source": mixed})[0]["source"]]
     )
-    assert set(shown.gt_classes[shown.gt_guessed].tolist()) == ({1} if unaided else set())
-    assert not shown.gt_guessed.all()
+    assert set(shown.gt_classes[shown.gt_class_only].tolist()) == ({1} if unaided else set())
+    assert not shown.gt_class_only.all()
 
 
 def test_labelling_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):

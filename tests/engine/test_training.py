@@ -5,18 +5,19 @@ from functools import partial
 
 import pytest
 import torch
+from domain_adapt.engine.stages import plan_stages
 
 from domain_adapt import InputError
-from domain_adapt.config_io import load_config
-from domain_adapt.engine import budget, trainer
-from domain_adapt.engine.hooks import Checkpointer
-from domain_adapt.engine.run_folder import RunFolder
+from domain_adapt.checkpoint.weights import read_weights
+from domain_adapt.config.io import load_config
+from domain_adapt.engine import trainer
+from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.engine.solver import lr_factor
-from domain_adapt.engine.stages import plan_stages
-from domain_adapt.engine.weights import read_weights
 from domain_adapt.errors import DivergedError, StoppedError
 from domain_adapt.methods import METHODS
-from domain_adapt.modeling.terms.adversarial import PixelAdversarial
+from domain_adapt.modeling.baselines.adversarial import PixelAdversarial
+from domain_adapt.recipes import budget
+from domain_adapt.recipes.run_folder import RunFolder
 from helpers import EAGER, assert_same_weights, write
 
 
@@ -24,7 +25,7 @@ def stop_after(step, monkeypatch):
     def before_step(hook):
         hook._stop_asked = hook.trainer.iter == step
 
-    monkeypatch.setattr(Checkpointer, "before_step", before_step)
+    monkeypatch.setattr(StateSaver, "before_step", before_step)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from domain_adapt import InputError, predict
-from domain_adapt.engine.weights import Weights, load_weights, read_weights
+from domain_adapt.checkpoint.weights import Weights, load_weights, read_weights
 from helpers import ROOT, STOCK_BACKBONE, tiny_model
 
 SMALL = "Base-RetinaNet-R18.yaml"

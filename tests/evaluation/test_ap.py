@@ -7,10 +7,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from domain_adapt.data.image_set import ANY_CLASS, BOX, ImageSet, pack_paths
-from domain_adapt.evaluation import detections as overlap_search
 from domain_adapt.evaluation.coco import coco_scores
-from domain_adapt.evaluation.detections import DETECTION, box_areas
+from domain_adapt.evaluation.overlaps import box_areas
 from domain_adapt.evaluation.voc import voc_scores
+from domain_adapt.inference import detections as overlap_search
+from domain_adapt.inference.detections import DETECTION
 from helpers import write
 
 CLASSES = ("a", "b", "absent")

@@ -4,14 +4,15 @@ import torch
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.image_set import ANY_CLASS
-from domain_adapt.evaluation.close_look import look_closely
-from domain_adapt.evaluation.detections import DETECTION
-from domain_adapt.evaluation.inference import detection_table
-from domain_adapt.evaluation.label_free import Judgement, choose, judge
-from domain_adapt.evaluation.labelling import as_labels, discount_nested, merge_passes
+from domain_adapt.inference.crops import detect_in_crops
+from domain_adapt.inference.detecting import detection_table
+from domain_adapt.inference.detections import DETECTION
+from domain_adapt.labelling.consistency import Judgement, choose, judge
+from domain_adapt.labelling.fusion import discount_nested, merge_passes
+from domain_adapt.labelling.thresholds import as_pseudo_labels
 
 CFG = load_config("methods/auto.yaml", ["INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"])
 
@@ -53,7 +54,7 @@ def patch(tmp_path):
 
 
 def test_a_second_look_finds_the_object_in_the_same_place(patch):
-    found = detection_table(CFG, FindsTheBrightPatch(), patch, second_look=True)
+    found = detection_table(CFG, FindsTheBrightPatch(), patch, augmented=True)
     assert found["xyxy"][0] == pytest.approx([8, 12, 40, 48], abs=0.5)
 
 
@@ -63,7 +64,7 @@ def test_steadiness_is_high_for_a_right_detector_and_0_for_a_blind_one(patch):
         for o in ({}, {"shift": 4}, {"score": 0.1})
     )
     assert right == pytest.approx((100, 1))
-    assert 0 < biased.steadiness < 50
+    assert 0 < biased.consistency < 50
     assert blind == (0, 0)
 
 
@@ -91,15 +92,17 @@ def test_a_box_inside_a_surer_one_of_its_class_is_discounted():
 
 def test_a_close_look_mends_a_loose_guess_and_drops_a_false_one(patch):
     loose, false = (0, [2, 8, 34, 40], 0, 0.3), (0, [38, 20, 60, 40], 0, 0.2)
-    found = look_closely(CFG, FindsTheBrightPatch(), patch, table(loose, false))
+    found = detect_in_crops(CFG, FindsTheBrightPatch(), patch, table(loose, false))
     assert found["score"] == pytest.approx([0.9])
     assert found["xyxy"][0] == pytest.approx([8, 12, 40, 48], abs=0.6)
-    assert len(look_closely(CFG, FindsTheBrightPatch(), patch, table())) == 0
+    assert len(detect_in_crops(CFG, FindsTheBrightPatch(), patch, table())) == 0
 
 
 def test_confident_detections_become_objects_and_doubtful_ones_regions(patch):
     found = table(*[(0, [0, 0, 5, 5], 0, score) for score in (0.8, 0.61, 0.59, 0.37, 0.35)])
-    labelled = as_labels(patch, found, ["a"], CFG.ADAPT.TEACHER)  # over 0.75 * 0.8, and 0.6 of that
+    labelled = as_pseudo_labels(
+        patch, found, ["a"], CFG.ADAPT.TEACHER
+    )  # over 0.75 * 0.8, and 0.6 of that
     assert (
         labelled.boxes[["label", "ignore"]].tolist() == [(0, False)] * 2 + [(ANY_CLASS, True)] * 2
     )

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from domain_adapt.modeling.cpu_convolutions import FastConvolutions
+from domain_adapt.ops.cpu_convolutions import FastConvolutions
 
 
 def assert_equals_pytorchs(conv, maps, method):

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from domain_adapt import InputError
-from domain_adapt.modeling.backbones import TimmBackbone
+from domain_adapt.modeling.backbones.timm_backbones import TimmBackbone
 from helpers import record, tiny_model
 
 pytestmark = pytest.mark.usefixtures("storage")
@@ -48,7 +48,7 @@ def test_a_guessed_box_teaches_its_class_and_not_its_edges(config):
     def learn(*guessed):
         torch.manual_seed(0)
         records = [record([[4, 4, 40, 50], [50, 40, 90, 90]], [0, 2]), record()]
-        records[0]["instances"].gt_guessed = torch.tensor(guessed)
+        records[0]["instances"].gt_class_only = torch.tensor(guessed)
         losses = detector.losses(detector(records), records, pseudo=True)
         gradients = torch.autograd.grad(losses["loss_box_reg"], head)
         return losses["loss_cls"], torch.cat([each.flatten() for each in gradients])

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
 from domain_adapt.methods import CONFIGS
-from domain_adapt.modeling.dunit import losses
-from domain_adapt.modeling.dunit.instances import choose_instances, crop, paste
-from domain_adapt.modeling.dunit.networks import InstanceNorm, PixelNorm
-from domain_adapt.modeling.dunit.retouching import color_moments
+from domain_adapt.modeling.translation.dunit import losses
+from domain_adapt.modeling.translation.dunit.instances import choose_instances, crop, paste
+from domain_adapt.modeling.translation.dunit.networks import InstanceNorm, PixelNorm
+from domain_adapt.modeling.translation.dunit.retouching import color_moments
 from helpers import record, tiny_model
 
 pytestmark = pytest.mark.usefixtures("storage")

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from domain_adapt.modeling.boxes import paired_iou
-from domain_adapt.modeling.focal_loss import focal_loss
+from domain_adapt.ops.boxes import paired_iou
+from domain_adapt.ops.focal_loss import focal_loss
 from helpers import record, tiny_model
 
 

@@ -7,7 +7,8 @@ from statistics import mean
 import pytest
 import torch
 
-from domain_adapt.modeling.terms import adversarial, copm, dcbr, rjca
+from domain_adapt.modeling.baselines import adversarial
+from domain_adapt.modeling.i3net import copm, dcbr, rjca
 
 seeds = pytest.mark.parametrize("seed", range(3))
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from domain_adapt.modeling.matching import TopAnchorsMatcher
+from domain_adapt.ops.matching import TopAnchorsMatcher
 
 
 @pytest.mark.parametrize("boxes", [0, 1, 6])

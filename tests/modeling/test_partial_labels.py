@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from domain_adapt.cli import main
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.image_set import concatenate
 from domain_adapt.data.loading import TrainingBatches
-from domain_adapt.modeling.focal_loss import focal_loss
-from domain_adapt.modeling.partial_labels import merge_into_background
+from domain_adapt.ops.focal_loss import focal_loss
+from domain_adapt.ops.partial_labels import merge_into_background
 from helpers import TINY, record, tiny_model, write
 
 

@@ -9,15 +9,15 @@ from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.image_list import ImageList as TorchvisionImages
 from torchvision.ops import box_iou
 
-from domain_adapt.modeling.boxes import pad_batch
 from domain_adapt.modeling.ssd import per_anchor
-from domain_adapt.modeling.ssd_loss import (
+from domain_adapt.modeling.ssd.loss import (
     ANCHORS_PER_CELL,
     EXTRA_RATIOS,
     MAP_SIZES,
     STEPS,
     match_anchors,
 )
+from domain_adapt.ops.boxes import pad_batch
 from helpers import record, tiny_model
 
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from detectron2.structures import Boxes, Instances
 
-from domain_adapt.modeling.collapse import PERIOD, CollapseGuard
-from domain_adapt.modeling.detectors import Guesses
-from domain_adapt.modeling.teaching import class_thresholds, pseudo_labels, soft_losses
+from domain_adapt.modeling.detectors import SoftTargets
+from domain_adapt.modeling.mean_teacher.collapse import PERIOD, CollapseGuard
+from domain_adapt.modeling.mean_teacher.targets import class_thresholds, pseudo_labels, soft_losses
 from helpers import record, tiny_model
 
 pytestmark = pytest.mark.usefixtures("storage")
@@ -61,7 +61,7 @@ def test_pseudo_labels_teach_and_leave_the_normaliser_alone(floor):
 @pytest.mark.parametrize("boxes_a_row", [1, 3])
 def test_soft_losses_equal_their_definition(boxes_a_row):
     student, teacher = (
-        Guesses(torch.randn(7, 4).double(), torch.randn(7, boxes_a_row, 4).double())
+        SoftTargets(torch.randn(7, 4).double(), torch.randn(7, boxes_a_row, 4).double())
         for _ in range(2)
     )
     classes = boxes = total = 0

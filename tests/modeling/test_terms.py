@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.loading import domain_of
 from domain_adapt.methods import CONFIGS, METHODS
 from domain_adapt.modeling import Step
-from domain_adapt.modeling.terms import adversarial, copm, dcbr, rjca
+from domain_adapt.modeling.baselines import adversarial
+from domain_adapt.modeling.i3net import copm, dcbr, rjca
 from helpers import record, tiny_model
 
 pytestmark = pytest.mark.usefixtures("storage")

@@ -10,11 +10,11 @@ from safetensors.torch import save_file
 from torch import nn
 
 from domain_adapt import InputError, export
-from domain_adapt.config_io import load_config
-from domain_adapt.engine.building import build_model
-from domain_adapt.engine.weights import save_detector
-from domain_adapt.modeling.dunit.discriminators import PretrainedPyramid
-from domain_adapt.modeling.timm_models import create_feature_network, create_timm_model
+from domain_adapt.checkpoint.building import build_model
+from domain_adapt.checkpoint.weights import save_detector
+from domain_adapt.config.io import load_config
+from domain_adapt.modeling.backbones.timm_models import create_feature_network, create_timm_model
+from domain_adapt.modeling.translation.dunit.discriminators import PretrainedPyramid
 from helpers import TINY, record, tiny_model
 
 SMALL = "Base-RetinaNet-R18.yaml"

@@ -14,11 +14,11 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import domain_adapt
+from domain_adapt.checkpoint.building import build_model
+from domain_adapt.checkpoint.weights import save_detector
 from domain_adapt.cli import main
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.images import read_image
-from domain_adapt.engine.building import build_model
-from domain_adapt.engine.weights import save_detector
 from helpers import STOCK_BACKBONE, coco_content, save_image, write
 
 

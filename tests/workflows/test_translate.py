@@ -9,12 +9,13 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import domain_adapt
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.synthetic import generate_pair
-from domain_adapt.engine import budget, translating
-from domain_adapt.engine.translating import _add
-from domain_adapt.modeling.dunit import training
+from domain_adapt.inference.dunit import _add
+from domain_adapt.modeling.translation.dunit import training
+from domain_adapt.recipes import budget
+from domain_adapt.recipes.stages import translating
 from helpers import TRAIN_NET, named_boxes, save_image
 
 

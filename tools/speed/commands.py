@@ -18,9 +18,9 @@ from torchvision.models.detection import ssd300_vgg16
 
 import domain_adapt
 from domain_adapt import host
-from domain_adapt.config_io import load_config
-from domain_adapt.engine.building import build_model
-from domain_adapt.engine.weights import save_detector
+from domain_adapt.checkpoint.building import build_model
+from domain_adapt.checkpoint.weights import save_detector
+from domain_adapt.config.io import load_config
 
 from . import Work
 from .scenes import RETINANET, Scene

@@ -10,8 +10,8 @@ from pycocotools.cocoeval import COCOeval
 
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.evaluation.coco import coco_scores
-from domain_adapt.evaluation.detections import DETECTION
 from domain_adapt.evaluation.voc import voc_scores
+from domain_adapt.inference.detections import DETECTION
 
 from . import Work
 from .scenes import Scene

@@ -13,14 +13,15 @@ from detectron2.utils.events import EventStorage
 from torchvision.models.detection import ssd300_vgg16
 
 from domain_adapt import host
-from domain_adapt.config_io import load_config
+from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.loading import TrainingBatches
-from domain_adapt.engine.recipe import Run
-from domain_adapt.engine.stages import plan_stages
 from domain_adapt.engine.trainer import Trainer
 from domain_adapt.modeling import Detector
-from domain_adapt.modeling.dunit.networks import InstanceNorm
+from domain_adapt.modeling.translation.dunit.networks import InstanceNorm
+from domain_adapt.recipes.run import Run
+from domain_adapt.recipes.stages import list_stages
+from domain_adapt.recipes.stages.training import TrainDetector
 
 from . import Work
 from .scenes import RETINANET, Scene
@@ -40,8 +41,9 @@ def _trainer(scene: Scene, config: Any, *opts: Any, stage: int = 0) -> Trainer:
         False,
     ]
     run = Run(load_config(config, [*data, *quiet, *opts]))
-    trainer = run.trainer(plan_stages(run.cfg, 10**6)[stage], run.initial)
-    trainer.iter = trainer.stage.steps[-1000]  # where every term is on
+    stages = [each for each in list_stages(run.cfg, 10**6) if isinstance(each, TrainDetector)]
+    trainer = stages[stage].trainer(run.new_state(run.cfg))
+    trainer.iter = trainer.steps[-1000]  # where every term is on
     return trainer
 
 

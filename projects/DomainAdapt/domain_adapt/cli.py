@@ -15,7 +15,8 @@ import domain_adapt
 from . import tables
 from .errors import InputError
 from .logs import as_a_program
-from .methods import DEFAULT_MINUTES, METHODS
+from .methods import DEFAULT_METHOD, DEFAULT_MINUTES, METHODS
+from .plugins import load_plugins
 
 
 class _Once(argparse.Action):
@@ -71,6 +72,13 @@ def _add_class_map(command: argparse.ArgumentParser) -> None:
     command.add_argument("--class-map", metavar="FILE", help=meaning)
 
 
+def add_plugins_option(command: argparse.ArgumentParser) -> None:
+    meaning = "a Python file or module with terms, detectors, labellers or translators of your own"
+    command.add_argument(
+        "--plugin", action="append", default=[], dest="plugins", metavar="FILE.py", help=meaning
+    )
+
+
 def _add_json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
@@ -82,7 +90,8 @@ def _add_adapt(command: argparse.ArgumentParser) -> None:
     add("--target", required=True, metavar="IMAGES", help="unlabelled images of the new kind")
     add("--output", required=True, metavar="DIR", help="where the run is written")
     add("--test", metavar="DATA", help="labelled images of the new kind, only ever scored")
-    add("--method", default="auto", choices=METHODS, metavar="NAME", help="one of %(choices)s")
+    meaning = f"{DEFAULT_METHOD} by default, or that of --config-file; one of %(choices)s"
+    add("--method", choices=METHODS, metavar="NAME", help=meaning)
     budget = command.add_mutually_exclusive_group().add_argument
     budget("--minutes", type=positive(float), metavar="N", help=f"{DEFAULT_MINUTES:g} by default")
     budget("--steps", type=positive(int), metavar="N", help="a budget that repeats exactly")
@@ -150,11 +159,11 @@ def build_parser() -> Parser:
         "DATA is a folder, an annotation file or a catalog name. KEY VALUE pairs set config keys."
     )
     for name, (summary, add_options, _) in _COMMANDS.items():
-        add_options(
-            commands.add_parser(
-                name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
-            )
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
+        add_options(command)
+        add_plugins_option(command)
     return parser
 
 
@@ -162,7 +171,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = build_parser().parse_with_opts(arguments)
     command, as_json = options.pop("command"), options.pop("json", False)
     with as_a_program():
-        result = getattr(domain_adapt, command)(**options)
+        function = getattr(domain_adapt, command)
+        load_plugins(options.pop("plugins"))
+        result = function(**options)
         if text := json.dumps(result, indent=2) if as_json else _COMMANDS[command][2](result):
             print(text)
         if command == "check" and any(problem["fatal"] for problem in result["problems"]):

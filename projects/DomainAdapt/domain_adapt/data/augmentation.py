@@ -31,7 +31,7 @@ def inference_scale(width: float, height: float, shortest: int, longest: int) ->
 
 
 @dataclass(frozen=True)
-class Augmentation:
+class ViewAugmentation:
     size: tuple[int, int]  # height, width
     framing: str
     test_size: tuple[int, int]  # shortest side, and the limit on the longest

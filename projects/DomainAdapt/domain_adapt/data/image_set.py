@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from detectron2.structures import BoxMode
+from PIL import Image
 
 from ..errors import InputError
+from .images import read_image
 
 ANY_CLASS = -1  # the class of an ignore region that holds for every class
 DROPPED = -2
@@ -23,7 +25,7 @@ BOX = np.dtype(
         ("ignore", bool),  # neither object nor background
         ("difficult", bool),  # trained on, but not scored
         ("area", np.float64),
-        ("guessed", bool),  # placed by the detector that is to learn from it
+        ("class_only", bool),  # a pseudo-label that teaches its class, and not its edges
     ]
 )
 
@@ -101,6 +103,9 @@ class ImageSet(Sequence[dict[str, Any]]):
 
     def path(self, index: int) -> str:
         return os.fsdecode(self.paths[index].item())
+
+    def image(self, index: int, least_scale: float = 1.0) -> Image.Image:
+        return read_image(self.path(index), least_scale)
 
     def name(self, index: int) -> str:
         return os.fsdecode(self.names[index].item())

@@ -4,12 +4,12 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib import import_module
 from math import ceil
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import cv2
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
@@ -167,6 +167,10 @@ def _read_deep_tiff(page: TiffPage) -> Image.Image:
     return _upright(image, page.tags.valueof("Orientation", 1))
 
 
+def _codecs() -> Any:
+    return import_module("imagecodecs")  # only deep files need it, and it is slow to load
+
+
 def _deep_colours(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray | None:
     """(H, W, C) with every bit, if the unloaded `image` is one that Pillow would cut to 8 bits."""
     if image.format not in ("PNG", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA", "LA"):
@@ -174,7 +178,7 @@ def _deep_colours(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray | No
     layout: Any = image.tile[0].args  # a PNG's raw mode, or a PPM's mode and top value
     file.seek(0)
     if image.format == "PNG":
-        return imagecodecs.png_decode(file.read()) if ";16" in layout else None
+        return _codecs().png_decode(file.read()) if ";16" in layout else None
     if image.format == "PPM":
         if isinstance(layout, str) or layout[-1] <= 255:
             return None
@@ -182,7 +186,7 @@ def _deep_colours(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray | No
         return None if pixels is None else pixels[..., ::-1]
     content = file.read()
     depth = content[content.find(_JPEG_2000_START) + 42] & 0x7F  # the SIZ segment's, less 1
-    return imagecodecs.jpeg2k_decode(content) if depth >= 8 else None
+    return _codecs().jpeg2k_decode(content) if depth >= 8 else None
 
 
 def turn_boxes_upright(boxes: np.ndarray, info: ImageInfo) -> np.ndarray:

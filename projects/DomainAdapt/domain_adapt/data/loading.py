@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -19,9 +19,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from .. import host
-from ..errors import require_choice
-from .augmentation import Augmentation, inference_scale
-from .colors import Painter, palette
+from ..errors import InputError, require_choice
+from .augmentation import ViewAugmentation, inference_scale
+from .colors import ColorTransfer, color_statistics
 from .image_set import ImageSet
 from .images import read_image
 from .pasting import Paster
@@ -33,8 +33,15 @@ _INFERENCE_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # more would cost a CPU
 
 
 def domain_of(view: str) -> str:
-    """The views are source and target, and masked_ forms of them that also hold the plain image."""
+    """The views are `source`, `target`, and `mixed`: the source with the pseudo-labelled target.
+    Each has a `masked_` form, which also holds the plain image."""
     return view.removeprefix("masked_")
+
+
+def require_view(sets: Mapping[str, ImageSet], view: str) -> ImageSet:
+    if view not in sets:
+        raise InputError(f"This method needs the {view}'s images. Set DATASETS.TARGET.")
+    return sets[view]
 
 
 @lru_cache(maxsize=8)
@@ -51,16 +58,16 @@ def as_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
 def _crop(
     images: ImageSet,
     index: int,
-    augmentation: Augmentation,
+    augmentation: ViewAugmentation,
     rng: np.random.Generator,
-    painter: Painter | None,
+    recolor: ColorTransfer | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
     size, labels = images.sizes[index], images.boxes_of(index).copy()
-    image = read_image(images.path(index), augmentation.largest_scale(*size))
+    image = images.image(index, augmentation.largest_scale(*size))
     labels["xyxy"] *= np.tile(image.size / size, 2)
-    if painter:
-        image = painter(image, rng)
+    if recolor:
+        image = recolor(image, rng)
     view = augmentation(image, labels["xyxy"], ~labels["ignore"], rng)
     labels["xyxy"] = view.boxes
     labels["ignore"] |= ~view.recognisable
@@ -71,9 +78,9 @@ def _crop(
 def _mosaic(
     images: ImageSet,
     index: int,
-    augmentation: Augmentation,
+    augmentation: ViewAugmentation,
     rng: np.random.Generator,
-    painter: Painter | None,
+    recolor: ColorTransfer | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The same for four crops. Three are of images drawn by their boxes, so the view is crowded
     even where the set is mostly empty. All four were labelled for the same classes."""
@@ -85,7 +92,7 @@ def _mosaic(
     indices = rng.permutation([index, *partners])
     both, labels = np.empty((2, *augmentation.size, 3), np.uint8), []
     for own, ((x, y), quarter) in zip(indices, augmentation.quarters(rng), strict=True):
-        pixels, plain, boxes = _crop(images, own, quarter, rng, painter)
+        pixels, plain, boxes = _crop(images, own, quarter, rng, recolor)
         both[:, y : y + quarter.size[0], x : x + quarter.size[1]] = pixels, plain
         boxes["xyxy"] += [x, y, x, y]
         labels.append(boxes)
@@ -96,7 +103,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
     """Indexed by step. An item holds this rank's records of each view.
 
     With INPUT.REUSE, the `distinct` records of a stage form pools, and each pool is shown that many
-    times before the next. `target` lends its palettes to ADAPT.TARGET_COLORS.
+    times before the next. `target` lends its colours to ADAPT.TARGET_COLORS.
     """
 
     def __init__(
@@ -107,19 +114,20 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         ranks: int = 1,
         distinct: int = 1,
         target: ImageSet | None = None,
+        with_colors: bool = False,
     ) -> None:
         self.views = views
         self.reuse = cfg.INPUT.REUSE
         self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
-        self.with_colors = cfg.MODEL.META_ARCHITECTURE == "DUNIT"  # of a crop's whole image
+        self.with_colors = with_colors  # the statistics of a crop's whole image
         self.mosaic = cfg.INPUT.MOSAIC
         self.paste = cfg.INPUT.PASTE
         self.target_colors = cfg.ADAPT.TARGET_COLORS
-        self.painter = Painter(target) if target else None
+        self.recolor = ColorTransfer(target) if target else None
         self.seed = cfg.SEED
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         self.slots = range(rank, self.batch_size, ranks)
-        self.augmentation = Augmentation.from_config(cfg)
+        self.augmentation = ViewAugmentation.from_config(cfg)
         self.pasters = {
             view: Paster(images, self.augmentation)
             for view, images in views.items()
@@ -137,17 +145,18 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
                 turn // self.reuse * self.pool + _shuffled(self.seed, 0, turn, self.pool)[position]
             )
             step, slot = divmod(number, self.batch_size)
-        images, stream = self.views[view], zlib.crc32(view.encode())
+        # The mixed view takes the source's place, and so its random numbers.
+        images, stream = self.views[view], zlib.crc32(view.replace("mixed", "source").encode())
         epoch, position = divmod(step * self.batch_size + slot, len(images))
         index = _shuffled(self.seed, stream, epoch, len(images))[position]
         rng = np.random.default_rng([self.seed, stream, 1, step, slot])
 
-        painter = self.painter if self.painter and rng.random() < self.target_colors else None
+        recolor = self.recolor if self.recolor and rng.random() < self.target_colors else None
         crowded = self.mosaic and len(images.boxes) and rng.random() < self.mosaic
         masked = view != domain_of(view)
         augmentation = self.augmentation.for_a_teacher() if masked else self.augmentation
         frame = _mosaic if crowded else _crop
-        pixels, plain, labels = frame(images, index, augmentation, rng, painter)
+        pixels, plain, labels = frame(images, index, augmentation, rng, recolor)
         if view in self.pasters:
             labels = self.pasters[view](pixels, labels, rng.integers(self.paste + 1), rng)
         objects = labels[~labels["ignore"]]
@@ -158,15 +167,15 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
                 pixels.shape[:2],
                 gt_boxes=Boxes(torch.tensor(objects["xyxy"].copy())),
                 gt_classes=torch.from_numpy(objects["label"].astype(np.int64)),
-                gt_guessed=torch.from_numpy(objects["guessed"].copy()),
+                gt_class_only=torch.from_numpy(objects["class_only"].copy()),
             ),
             "ignore_regions": torch.tensor(labels["xyxy"][labels["ignore"]], dtype=torch.float32),
         }
         if images.labelled_for is not None:
             record["labelled_classes"] = torch.tensor(images.labelled_for[index])
         if self.with_colors:
-            whole = read_image(images.path(index), augmentation.largest_scale(*images.sizes[index]))
-            colors = torch.tensor(palette(whole), dtype=torch.float32)
+            whole = images.image(index, augmentation.largest_scale(*images.sizes[index]))
+            colors = torch.tensor(color_statistics(whole), dtype=torch.float32)
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if masked:
             self.augmentation.mask(pixels, rng)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from .augmentation import MIN_VISIBLE, Augmentation, inference_scale
+from .augmentation import MIN_VISIBLE, ViewAugmentation, inference_scale
 from .image_set import ImageSet
 from .images import read_image
 
@@ -17,7 +17,7 @@ _KEPT_SIDE, _KEPT_BYTES = 192, 2**25
 class Paster:
     """Draws each class equally often, so that rare ones are learnt as soon as the others."""
 
-    def __init__(self, images: ImageSet, augmentation: Augmentation) -> None:
+    def __init__(self, images: ImageSet, augmentation: ViewAugmentation) -> None:
         self.images, self.augmentation = images, augmentation
         labels = np.where(images.boxes["ignore"], -1, images.boxes["label"])
         self._rows = [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]

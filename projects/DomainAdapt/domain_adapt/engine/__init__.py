@@ -1,1 +1,1 @@
-"""Training: from a config to a finished run folder."""
+"""One stage's training loop: the trainer, its hooks and solver, and launching."""

@@ -1,12 +1,15 @@
-"""The mean of a detector's weights over the end of a stage, which is steadier than the last."""
+"""The mean of a detector's weights over the end of a stage, which beats the last."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_swa_multi_avg_fn
 
 
 class WeightAverage:
+    """AveragedModel would hold a copy of the whole model, frozen parts too, from the first step."""
+
     def __init__(self, model: nn.Module, share: float, steps: range) -> None:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.first_step = steps.stop - int(share * len(steps))
@@ -17,9 +20,8 @@ class WeightAverage:
     def update(self, step: int) -> None:
         if step >= self.first_step:
             self.means = self.means or [parameter.clone() for parameter in self.parameters]
+            get_swa_multi_avg_fn()(self.means, self.parameters, self.count)
             self.count += 1
-            for mean, parameter in zip(self.means, self.parameters, strict=True):
-                mean.lerp_(parameter, 1 / self.count)
 
     @torch.no_grad()
     def apply(self) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,19 +15,19 @@ from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
 from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter, get_event_storage
 
+from ..checkpoint.weights import write_checkpoint
 from ..errors import StoppedError
 from ..modeling.ranks import sum_over_ranks
-from .run_folder import RunFolder
-from .stages import Stage
+from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-class Checkpointer(HookBase):
+class StateSaver(HookBase):
     """Saves periodically, and before it lets Ctrl-C or SIGTERM stop the run."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    def __init__(self, file: Path) -> None:
+        self.file = file
         self._stop_asked = False
         self._handlers: dict[int, Any] = {}
 
@@ -49,7 +50,7 @@ class Checkpointer(HookBase):
         )
         # After a skipped step the weights may be what is wrong, so the older file stays.
         if comm.is_main_process() and (stop or (due and not trainer.skipped_steps)):
-            self.folder.save_training_state(trainer.stage, trainer.state_dict())
+            write_checkpoint(self.file, trainer.state_dict())
             self._saved_at = time.monotonic()
         if stop:
             comm.synchronize()
@@ -80,35 +81,35 @@ class PeriodicScoring(HookBase):
 class ProgressPrinter(EventWriter):
     """One line of progress, with the time left in the whole run."""
 
-    def __init__(self, stage: Stage, first_step: int, total_steps: int, later_work: float) -> None:
+    def __init__(self, trainer: Trainer, total_steps: int, later_work: float) -> None:
         """`later_work` is the later stages' cost, in steps of this stage."""
-        self.stage = stage
+        self.name, self.steps = trainer.name, trainer.steps
         self.total_steps = total_steps
         self.later_work = later_work
-        self._first_step = self._printed = first_step
+        self._first_step = self._printed = trainer.next_step
         self._started = time.perf_counter()
 
     def write(self) -> None:
         storage = get_event_storage()
-        done = min(storage.iter + 1, self.stage.steps.stop)
+        done = min(storage.iter + 1, self.steps.stop)
         if done == self._printed or "total_loss" not in storage.histories():
             return
         loss = storage.history("total_loss").avg(done - self._printed)
         self._printed = done
         pace = (time.perf_counter() - self._started) / (done - self._first_step)
-        left = timedelta(seconds=round(pace * (self.stage.steps.stop - done + self.later_work)))
+        left = timedelta(seconds=round(pace * (self.steps.stop - done + self.later_work)))
         line = "%s  step %d/%d  loss %.3f  %.2f s a step  %s left"
-        logger.info(line, self.stage.name, done, self.total_steps, loss, pace, left)
+        logger.info(line, self.name, done, self.total_steps, loss, pace, left)
 
 
-def metric_writers(folder: RunFolder, stage: Stage, first_step: int, later_work: float) -> HookBase:
-    """To the terminal, metrics.json and TensorBoard, which forget a stopped run's last steps."""
-    folder.forget_metrics_from(first_step)
-    total = stage.cfg.SOLVER.MAX_ITER
-    period = max(1, min(20, total // 10))
+def metric_writers(
+    trainer: Trainer, metrics: Path, tensorboard: Path, total_steps: int, later_work: float
+) -> HookBase:
+    """To the terminal, metrics.json and TensorBoard, which forgets a stopped run's last steps."""
+    period = max(1, min(20, total_steps // 10))
     writers = [
-        ProgressPrinter(stage, first_step, total, later_work),
-        JSONWriter(str(folder.metrics), period),
-        TensorboardXWriter(str(folder.path / "tensorboard"), period, purge_step=first_step),
+        ProgressPrinter(trainer, total_steps, later_work),
+        JSONWriter(str(metrics), period),
+        TensorboardXWriter(str(tensorboard), period, purge_step=trainer.next_step),
     ]
     return PeriodicWriter(writers, period)

@@ -1,22 +1,34 @@
 """The optimiser, and the learning rate as a pure function of the step."""
 
-import math
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import get_default_optimizer_params
 from detectron2.solver.build import reduce_param_groups
+from fvcore.common.param_scheduler import (
+    CompositeParamScheduler,
+    ConstantParamScheduler,
+    CosineParamScheduler,
+    LinearParamScheduler,
+)
 from torch import nn
 
 from ..errors import require_choice
 from ..modeling import DomainAdaptiveDetector
 
+_CURVES = {
+    "WarmupCosineLR": CosineParamScheduler(1, 0),
+    "WarmupHalfLinearLR": CompositeParamScheduler(  # DRIT's
+        [ConstantParamScheduler(1), LinearParamScheduler(1, 0)], [0.5, 0.5], ["rescaled"] * 2
+    ),
+}
+
 
 def build_optimizer(cfg: CfgNode, model: DomainAdaptiveDetector) -> torch.optim.Optimizer:
     solver = cfg.SOLVER
     require_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["SGD", "Adam", "AdamW"])
-    schedules = ["WarmupMultiStepLR", "WarmupCosineLR", "WarmupHalfLinearLR"]
+    schedules = ["WarmupMultiStepLR", *_CURVES]
     require_choice("SOLVER.LR_SCHEDULER_NAME", solver.LR_SCHEDULER_NAME, schedules)
     usual_groups = get_default_optimizer_params(
         model,
@@ -71,11 +83,9 @@ def _discriminator_group(options: CfgNode, parameters: list[nn.Parameter]) -> di
 def lr_factor(solver: CfgNode, step: int, steps: int) -> float:
     """For a step counted within its stage. Milestones under 1 are shares of the stage, and the
     warm-up takes a fifth of it at most, so that one schedule suits any budget."""
-    if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-        factor = (1 + math.cos(math.pi * step / steps)) / 2
-    elif solver.LR_SCHEDULER_NAME == "WarmupHalfLinearLR":  # constant, then down to 0: DRIT's
-        factor = min(1.0, 2 * (1 - step / steps))
+    if curve := _CURVES.get(solver.LR_SCHEDULER_NAME):
+        factor = curve(step / steps)
     else:
         factor = solver.GAMMA ** sum(step >= (at * steps if at < 1 else at) for at in solver.STEPS)
     warmed = min(1.0, (step + 1) / (min(solver.WARMUP_ITERS, steps // 5) + 1))
-    return factor * (solver.WARMUP_FACTOR + (1 - solver.WARMUP_FACTOR) * warmed)
+    return factor * LinearParamScheduler(solver.WARMUP_FACTOR, 1)(warmed)

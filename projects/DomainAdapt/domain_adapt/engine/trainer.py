@@ -3,27 +3,27 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data.loading import Record, TrainingBatches, domain_of, load
+from ..data.image_set import ImageSet
+from ..data.loading import Record, TrainingBatches, domain_of, load, require_view
 from ..errors import DivergedError, listing
 from ..modeling import DomainAdaptiveDetector
 from ..modeling.divergence import stays_finite
 from ..modeling.ranks import mean_over_ranks
 from .averaging import WeightAverage
-from .run_data import RunData
 from .solver import build_optimizer, lr_factor
-from .stages import Stage, distinct_views
 
 logger = logging.getLogger(__name__)
 MAX_SKIPPED_STEPS = 20  # in a row; fp16 may need 16 to find its loss scale
@@ -36,27 +36,38 @@ Batch = dict[str, list[Record]]
 class Trainer(TrainerBase):
     """A step depends only on the state in `state_dict`, the seed and the step's number."""
 
-    def __init__(self, stage: Stage, model: DomainAdaptiveDetector, data: RunData) -> None:
+    def __init__(
+        self,
+        name: str,
+        cfg: CfgNode,
+        steps: range,
+        model: DomainAdaptiveDetector,
+        sets: Mapping[str, ImageSet],
+    ) -> None:
+        """`steps` are numbered through the whole run, and `sets` go by their view's name."""
         super().__init__()
-        self.stage, self.cfg = stage, stage.cfg
+        self.name, self.cfg, self.steps = name, cfg, steps
         self.model = model.train()
         for term in model.terms.values():
             term.before_training(model.detector)
         if not self.cfg.SOLVER.TRUNK_LR_FACTOR:
             for parameter in model.detector.trunk_parameters():
                 parameter.requires_grad_(False)
-        self.average = WeightAverage(model.detector.model, self.cfg.SOLVER.AVERAGE, stage.steps)
+        self.average = WeightAverage(model.detector.model, self.cfg.SOLVER.AVERAGE, steps)
         self.optimizer = build_optimizer(self.cfg, model)
         device = model.detector.model.device
         self.scaler = torch.GradScaler(
             device.type, enabled=model.detector.precision == torch.float16
         )
-        views = {view: data.require(domain_of(view)) for view in model.views}
-        count = distinct_views(self.cfg, len(stage.steps))
-        ranks = comm.get_rank(), comm.get_world_size()
-        target = data.require("target") if self.cfg.ADAPT.TARGET_COLORS else None
-        self.batches = TrainingBatches(self.cfg, views, *ranks, distinct=count, target=target)
-        self.next_step = stage.steps.start
+        self.batches = TrainingBatches(
+            cfg,
+            {view: require_view(sets, domain_of(view)) for view in model.views},
+            *(comm.get_rank(), comm.get_world_size()),
+            distinct=max(1, len(steps) * cfg.SOLVER.IMS_PER_BATCH // cfg.INPUT.REUSE),
+            target=require_view(sets, "target") if cfg.ADAPT.TARGET_COLORS else None,
+            with_colors=any(term.needs_colors for term in model.terms.values()),
+        )
+        self.next_step = steps.start
         self.skipped_steps = 0
         self._loader: Iterator[Batch] | None = None
         self._parallel = None
@@ -72,13 +83,13 @@ class Trainer(TrainerBase):
         skipping = self.skipped_steps >= _MAX_SKIPPED_AT_END and not self.scaler.is_enabled()
         if skipping or not all(comm.all_gather(self._detector_is_finite())):
             raise DivergedError(
-                f"Step {max_iter - 1}: stage {self.stage.name} ends with outputs that are not "
+                f"Step {max_iter - 1}: stage {self.name} ends with outputs that are not "
                 f"finite. {_MEND}"
             )
 
     def _detector_is_finite(self) -> bool:
         detector = self.model.detector.eval()
-        image = self.batches[self.stage.steps[-1]]["source"][0]["image"]
+        image = self.batches.record(self.model.detected_views[-1], self.steps[-1], 0)["image"]
         try:
             return stays_finite(detector, lambda: detector.detect([{"image": image}]))
         except DivergedError:
@@ -89,7 +100,7 @@ class Trainer(TrainerBase):
     def run_step(self) -> None:
         started = time.perf_counter()
         if self._loader is None:
-            self._loader = load(self.cfg, self.batches, range(self.iter, self.stage.steps.stop))
+            self._loader = load(self.cfg, self.batches, range(self.iter, self.steps.stop))
         batch = next(self._loader)
         self.storage.put_scalar("data_time", time.perf_counter() - started)
         self.learn_from(batch)
@@ -99,8 +110,7 @@ class Trainer(TrainerBase):
         storage = get_event_storage()
         seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
         torch.manual_seed(seeds.generate_state(1).item())
-        steps = self.stage.steps
-        factor = lr_factor(self.cfg.SOLVER, self.iter - steps.start, len(steps))
+        factor = lr_factor(self.cfg.SOLVER, self.iter - self.steps.start, len(self.steps))
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] * factor
         storage.put_scalar("lr", self.cfg.SOLVER.BASE_LR * factor, smoothing_hint=False)
@@ -125,11 +135,12 @@ class Trainer(TrainerBase):
     def _backward(self, batch: Batch) -> dict[str, float]:
         """Accumulates the batch's gradients, and returns its losses as a mean over the ranks."""
         passes, sums = self.cfg.SOLVER.ACCUMULATE, []
+        progress = (self.iter - self.steps.start) / len(self.steps)
         for index in range(passes):
             part = {view: records[index::passes] for view, records in batch.items()}
             local = self._parallel.no_sync if self._parallel and index < passes - 1 else nullcontext
             with local():
-                losses = (self._parallel or self.model)(part, self.stage.progress(self.iter))
+                losses = (self._parallel or self.model)(part, progress)
                 values: Tensor = torch.stack(list(losses.values())) / passes
                 self.scaler.scale(values.sum()).backward()
             sums.append(values.detach())
@@ -181,11 +192,8 @@ class Trainer(TrainerBase):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.next_step = state["next_step"]
-        # A state that has no record of a teacher's guard starts that record afresh.
-        guards = {k: v for k, v in self.model.state_dict().items() if ".guard." in k}
-        self.model.load_state_dict(guards | state["wrapper"])
+        self.model.load_state_dict(state["wrapper"])
         self.optimizer.load_state_dict(state["optimizer"])
-        if "average" in state:
-            self.average.load_state_dict(state["average"])
+        self.average.load_state_dict(state["average"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])

@@ -1,1 +1,1 @@
-"""Scoring detections: COCO AP, and VOC's two forms of AP."""
+"""AP, and the metrics of translators."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.image_set import ImageSet
-from .detections import Overlaps, box_areas, find_overlaps, group_keys, rank_by_class, sampled_ap
+from .overlaps import Overlaps, box_areas, find_overlaps, group_keys, rank_by_class, sampled_ap
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)

@@ -9,8 +9,8 @@ from detectron2.utils import comm
 
 from ..data.image_set import DROPPED, ImageSet, match_classes
 from ..errors import InputError, listing
+from ..inference.detections import DETECTION, tabulate_instances
 from .coco import coco_scores
-from .detections import DETECTION, tabulate_instances
 from .voc import voc_scores
 
 

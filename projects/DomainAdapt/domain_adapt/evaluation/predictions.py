@@ -12,8 +12,9 @@ from ..data.formats.coco import corners, id_key
 from ..data.image_set import ImageSet, fold
 from ..errors import InputError, listing
 from ..files import read_json
-from .detections import DETECTION, find_overlaps
+from ..inference.detections import DETECTION
 from .evaluators import labels_in, relabel
+from .overlaps import find_overlaps
 
 logger = logging.getLogger(__name__)
 _STRAY_SHARE = 0.2  # of boxes that a detector may centre outside their images

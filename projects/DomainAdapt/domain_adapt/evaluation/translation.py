@@ -12,8 +12,8 @@ from PIL import Image
 from torch import Tensor
 from torchmetrics.image.kid import poly_mmd
 
-from ..data.colors import palette, repaint
-from ..modeling.timm_models import create_timm_model
+from ..data.colors import color_statistics, transfer_colors
+from ..modeling.backbones.timm_models import create_timm_model
 
 
 def _exp_mean_kl(scores: Tensor, reference: Tensor) -> float:
@@ -39,7 +39,7 @@ def kernel_inception_distance(first: Tensor, second: Tensor) -> float:
 
 def match_colors(image: Image.Image, reference: Image.Image) -> Image.Image:
     """The baseline for KID: each channel takes the reference's mean and spread."""
-    return repaint(image, palette(image), palette(reference))
+    return transfer_colors(image, color_statistics(image), color_statistics(reference))
 
 
 def _as_batch(images: Iterable[Image.Image]) -> Tensor:

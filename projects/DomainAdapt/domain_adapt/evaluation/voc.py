@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..data.image_set import ImageSet
-from .detections import find_overlaps, precision_envelope, rank_by_class, sampled_ap
+from .overlaps import find_overlaps, precision_envelope, rank_by_class, sampled_ap
 
 _ELEVEN_POINTS = np.arange(0.0, 1.1, 0.1)
 

@@ -1,10 +1,11 @@
 """Detectors and adaptation terms. Importing this package registers them with Detectron2."""
 
-from . import backbones, frozen_vit, vgg  # noqa: F401
+from . import backbones, baselines, i3net, mean_teacher  # noqa: F401
 from .detectors import DETECTORS, Detector, Outputs
-from .meta_arch import DUNIT, DomainAdaptiveDetector
+from .meta_arch import DomainAdaptiveDetector
 from .ssd import SSD
 from .terms import TERM_REGISTRY, Step, Term
+from .translation.dunit import DUNIT
 
 __all__ = [
     "DETECTORS",

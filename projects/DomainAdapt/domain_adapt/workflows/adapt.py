@@ -7,11 +7,12 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..config_io import default_config, load_config, merge_file, merge_opts
-from ..engine.fitting import CAPS
-from ..engine.recipe import Run
+from ..config.io import load_config, merge_opts
+from ..config.methods import apply_method, take_tuning
 from ..errors import InputError, require_choice
-from ..methods import CONFIGS, DEFAULT_DETECTOR, DEFAULT_MINUTES, METHODS
+from ..methods import DEFAULT_DETECTOR, DEFAULT_METHOD, DEFAULT_MINUTES, METHODS
+from ..recipes.fitting import CAPS
+from ..recipes.run import Run
 from .report import write_report
 from .trained import PathLike, detector_config, merge_options
 
@@ -24,7 +25,7 @@ def adapt(
     output: PathLike,
     *,
     test: PathLike | None = None,
-    method: str = "auto",
+    method: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -37,10 +38,12 @@ def adapt(
 ) -> dict[str, Any]:
     """Trains a detector on one `source` or several, for the images of `target`, into `output`.
 
+    `method` is `auto` by default, unless `config_file` has a method of its own.
+
     Returns:
         {"before": scores, "after": scores} on `test`; None where there is nothing to score.
     """
-    require_choice("--method", method, METHODS)
+    require_choice("--method", DEFAULT_METHOD if method is None else method, METHODS)
     if minutes is not None and steps is not None:
         raise InputError("Give --minutes or --steps, not both.")
     if classes and not weights:
@@ -54,13 +57,12 @@ def adapt(
 
     if weights:
         cfg = detector_config(weights, config_file, classes)
+        if not config_file:
+            take_tuning(cfg)
         cfg.FIT_TO_DATA = list(dict.fromkeys([*cfg.FIT_TO_DATA, *CAPS]))
     else:
         cfg = load_config(config_file or DEFAULT_DETECTOR)
-    if cfg.ADAPT.STAGES == default_config().ADAPT.STAGES:
-        # A detector's own schedule may be for days on many GPUs; this one suits any budget.
-        merge_file(cfg, CONFIGS / "Base-Schedule.yaml")
-    merge_file(cfg, METHODS[method], own_folder_only=True)
+    apply_method(cfg, method)
     options = {
         "DATASETS.PAIR": "",
         "DATASETS.TRAIN": tuple(map(str, [source] if isinstance(source, PathLike) else source)),
@@ -79,8 +81,8 @@ def adapt(
 
 def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:
     """Runs a config to the end."""
-    run = Run(cfg, resume)
-    results = run.execute()
+    state, results = Run(cfg, resume).execute()
     if comm.is_main_process():
-        logger.info("Detector: %s\nReport: %s", run.folder.final_model, write_report(run, results))
+        report = write_report(state, results)
+        logger.info("Detector: %s\nReport: %s", state.folder.final_model, report)
     return results

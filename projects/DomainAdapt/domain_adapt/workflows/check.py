@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..config_io import default_config, merge_opts
+from ..config.io import default_config, merge_opts
 from ..data.catalog import inspect
 from ..data.class_map import apply_class_map
-from ..engine.run_data import read_options
 from ..errors import InputError
+from ..recipes.run_data import read_options
 from .trained import PathLike
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config_io import default_config, merge_opts
-from ..engine.run_data import compare_classes, load_labelled_sets
+from ..config.io import default_config, merge_opts
 from ..errors import InputError
 from ..evaluation.coco import coco_scores
-from ..evaluation.inference import Scores, headline, score_detector
 from ..evaluation.predictions import read_predictions
+from ..evaluation.scoring import Scores, headline, score_detector
+from ..recipes.run_data import compare_classes, load_labelled_sets
 from .trained import PathLike, detector_config, load_trained, merge_options
 
 

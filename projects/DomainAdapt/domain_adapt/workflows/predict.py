@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from detectron2.structures import Instances
 
-from ..config_io import merge_opts
+from ..config.io import merge_opts
 from ..data.catalog import load_unlabelled
 from ..data.encoding import encode_image
 from ..data.formats.coco import as_coco
-from ..data.images import is_image, read_image
-from ..engine.run_data import read_options
-from ..evaluation.detections import tabulate_instances
-from ..evaluation.inference import detect_all
+from ..data.images import is_image
 from ..files import as_json
+from ..inference.detecting import detect_all
+from ..inference.detections import tabulate_instances
 from ..outputs import Outputs
+from ..recipes.run_data import read_options
 from .pictures import draw_detections
 from .trained import PathLike, detector_config, load_trained, require_apart
 
@@ -45,7 +45,7 @@ def predict(
     names, earlier = inputs.output_names(".jpg"), outputs.earlier()
 
     def save_picture(index: int, found: Instances) -> None:
-        picture = draw_detections(read_image(inputs.path(index)), found, trained.class_names)
+        picture = draw_detections(inputs.image(index), found, trained.class_names)
         outputs.write(pictures / names[index], encode_image(picture, ".jpg", quality=90))
 
     tables: dict[int, np.ndarray] = {}

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..checkpoint.building import build_model, without_terms
 from ..data.image_set import ImageSet
 from ..data.images import read_image
 from ..data.loading import InferenceBatches, Record
-from ..engine.building import build_model, without_terms
-from ..engine.recipe import Run
-from ..engine.translating import random_styles
-from ..engine.weights import read_weights
 from ..files import read_json, replacing
+from ..inference.translators import image_rng
 from ..modeling import DomainAdaptiveDetector, Step
+from ..recipes.results import detector_before
+from ..recipes.state import RunState
 from ..tables import leak_notice, score_rows
 from .pages import at_page_size, picture_url, render_page
 from .pictures import SHOWN_SCORE, draw_detections
@@ -26,13 +26,14 @@ _IMAGES = 6
 _ATTENTION = "PatternMatching"
 
 
-def write_report(run: Run, results: dict[str, Any]) -> Path:
+def write_report(run: RunState, results: dict[str, Any]) -> Path:
     scored = {name: scores for name, scores in results.items() if scores}
     views = run.data.views
     page = render_page(
         "report.html",
         name=run.folder.path.name,
         cfg=run.cfg,
+        steps=run.cfg.SOLVER.MAX_ITER + run.extra_steps,
         views=views,
         columns=list(scored),
         scores=score_rows(scored) if scored else [],
@@ -61,20 +62,24 @@ def _curves(metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return curves
 
 
-def _examples(run: Run, images: ImageSet) -> dict[str, dict[str, str]]:
+def _examples(run: RunState, images: ImageSet) -> dict[str, dict[str, str]]:
     """By image name, and then by caption, pictures as data URLs."""
     cfg = without_terms(run.cfg)
     cfg.ADAPT.TERMS = [_ATTENTION] if _ATTENTION in run.cfg.ADAPT.TERMS else []
     cfg.ADAPT.PATTERN.FUSION = "exact"
-    stages = {"before": run.weights_before(), "after": read_weights(str(run.folder.final_model))}
-    models = {name: build_model(cfg, run.class_names, w).eval() for name, w in stages.items() if w}
+    shown, class_names = {"before": detector_before(run), "after": run.chosen}, run.data.class_names
+    models = {
+        caption: build_model(cfg, class_names, run.weights(name)).eval()
+        for caption, name in shown.items()
+        if name
+    }
 
     names, examples = {images.path(index): images.name(index) for index in range(len(images))}, {}
     batches = InferenceBatches(cfg, images)
     for record in (record for batch in range(len(batches)) for record in batches[batch]):
         image = at_page_size(read_image(record["file_name"]))
         pictures = {
-            name: draw_detections(image, model.detector.detect([record])[0], run.class_names)
+            name: draw_detections(image, model.detector.detect([record])[0], class_names)
             for name, model in models.items()
         }
         if cfg.ADAPT.TERMS:
@@ -101,13 +106,14 @@ def _attention(model: DomainAdaptiveDetector, record: Record, image: Image.Image
     return Image.blend(image, overlay, 0.65)
 
 
-def _translations(run: Run) -> dict[str, dict[str, str]]:
-    if (translator := run.translator()) is None:
+def _translations(run: RunState) -> dict[str, dict[str, str]]:
+    if (translator := run.translator) is None:
         return {}
     source, examples = run.data.views["source"], {}
     for index in source.spread(_IMAGES // 2).tolist():
-        image = read_image(source.path(index))
-        pictures = [image, *translator.translate(image, random_styles(run.cfg.SEED, index, 2))]
+        image = source.image(index)
+        rng = image_rng(run.cfg.SEED, index)
+        pictures = [image, translator(image, rng), translator(image, rng)]
         captions = ["source", "translated", "in another style"]
         examples[source.name(index)] = dict(zip(captions, map(picture_url, pictures), strict=True))
     return examples

@@ -1,5 +1,6 @@
 """What train_net.py does: Detectron2's usual options, over the same run as `domainadapt adapt`."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,16 +9,24 @@ from detectron2.data import MetadataCatalog
 from detectron2.utils import comm
 
 from .. import tables
-from ..config_io import load_config
+from ..checkpoint.weights import read_weights
+from ..config.io import load_config
 from ..engine.launch import launch
-from ..engine.run_data import compare_classes, expand_pair, load_labelled_sets, load_run_data
-from ..engine.run_folder import RunFolder
-from ..engine.translating import ImageTranslator
-from ..engine.weights import read_weights
 from ..errors import InputError
-from ..evaluation.inference import Scores, score_detector
+from ..evaluation.scoring import Scores, score_detector
 from ..files import as_json
+from ..inference.dunit import TrainedDUNIT
 from ..outputs import Outputs
+from ..plugins import load_plugins
+from ..recipes.run_data import (
+    compare_classes,
+    expand_pair,
+    load_labelled_sets,
+    load_run_data,
+    locate_data,
+)
+from ..recipes.run_folder import RunFolder
+from ..requirements import require
 from .adapt import train
 from .trained import detector_config, load_trained
 
@@ -32,7 +41,9 @@ def train_net(
     num_machines: int,
     machine_rank: int,
     dist_url: str,
+    plugins: Sequence[str] = (),
 ) -> None:
+    load_plugins(plugins)
     cfg = load_config(config_file, opts)
     if eval_only and "MODEL.WEIGHTS" not in opts[::2]:
         # A run's config.yaml names the weights that it started from; the result is what to score.
@@ -40,14 +51,20 @@ def train_net(
         own_config = folder.config.resolve() == Path(config_file).resolve()
         if resume or own_config or not cfg.MODEL.WEIGHTS:
             cfg.MODEL.WEIGHTS = str(folder.final_model)
+    work = partial(_score, cfg) if eval_only else partial(_train, cfg, resume)
     launch(
-        partial(_score, cfg) if eval_only else partial(_train, cfg, resume),
+        partial(_with_plugins, plugins, work),
         on_gpus=cfg.MODEL.DEVICE != "cpu",
         processes=num_gpus,
         machines=num_machines,
         machine_rank=machine_rank,
         url=dist_url,
     )
+
+
+def _with_plugins(plugins: Sequence[str], work: Callable[[], None]) -> None:
+    load_plugins(plugins)  # a spawned process has imported none
+    work()
 
 
 def _train(cfg: CfgNode, resume: bool) -> None:
@@ -94,12 +111,18 @@ def score_config(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
 
 def score_translation(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
     """Scores the translator in MODEL.WEIGHTS, from DATASETS.TRAIN to DATASETS.TARGET."""
-    from ..engine.scoring_translators import score_translator  # its libraries take seconds to load
+    require("lpips", "torchmetrics")
+    from ..evaluation.translator_scoring import (
+        score_translator,  # its libraries take seconds to load
+    )
 
+    locate_data(cfg)
     views = load_run_data(cfg).views
     if "target" not in views:
         raise InputError("A translator is scored against the target's images. Set DATASETS.TARGET.")
     judge = load_trained(detector_config(cfg.TEST.TRANSLATION.DETECTOR or cfg.MODEL.WEIGHTS))
-    translator = ImageTranslator.load(cfg.MODEL.WEIGHTS, {"MODEL.DEVICE": cfg.MODEL.DEVICE})
+    translator = TrainedDUNIT.load(
+        read_weights(cfg.MODEL.WEIGHTS), {"MODEL.DEVICE": cfg.MODEL.DEVICE}
+    )
     scores = score_translator(cfg, translator, views["source"], views["target"], judge)
     return {views["source"].origin: {"translation": scores}}

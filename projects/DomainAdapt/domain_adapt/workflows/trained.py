@@ -7,9 +7,9 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from .. import host
-from ..config_io import default_config, merge, merge_file
-from ..engine.building import Trained, build_model, read_model_weights, without_terms
-from ..engine.weights import read_weights
+from ..checkpoint.building import Trained, build_model, read_model_weights, without_terms
+from ..checkpoint.weights import read_weights
+from ..config.io import default_config, merge, merge_file
 from ..errors import InputError
 
 PathLike = str | Path

@@ -1,17 +1,22 @@
 """`domainadapt translate`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from .. import host
-from ..config_io import default_config, merge_opts, pairs
+from ..checkpoint.weights import read_weights
+from ..config.io import default_config, merge_opts, pairs
 from ..data.catalog import load_any
 from ..data.images import read_image
-from ..engine.run_data import read_options
-from ..engine.translating import ImageTranslator, translate_set
 from ..errors import InputError, require_choice
+from ..inference.dunit import TrainedDUNIT, random_styles
+from ..inference.translators import translate_set
 from ..outputs import Outputs
+from ..recipes.run_data import read_options
 from .pages import picture_url, render_page
 from .trained import PathLike, require_apart
 
@@ -41,17 +46,18 @@ def translate(
     cfg = default_config()
     merge_opts(cfg, opts)
     host.keep_freed_memory()
-    translator, images = (
-        ImageTranslator.load(weights, pairs(opts)),
-        load_any(data, read_options(cfg)),
-    )
-    code = translator.style_of(read_image(style), to) if style else None
-    files = translate_set(
-        translator, images, folder, to=to, style=code, samples=samples, seed=cfg.SEED
-    )
+    dunit = TrainedDUNIT.load(read_weights(str(weights)), pairs(opts))
+    images = load_any(data, read_options(cfg))
+    code = dunit.style_of(read_image(style), to) if style else None
 
+    def redraw(image: Image.Image, rng: np.random.Generator) -> Iterator[Image.Image]:
+        styles = random_styles(rng, samples) if code is None else code
+        # A labelled set is one to train on, and the instances' tint would give its boxes away.
+        return dunit.translate(image, styles, to, with_instances=not images.class_names)
+
+    files = translate_set(redraw, images, folder, samples=samples, seed=cfg.SEED)
     examples = {
-        images.name(index): {"original": picture_url(read_image(images.path(index)))}
+        images.name(index): {"original": picture_url(images.image(index))}
         | {
             f"style {sample}": picture_url(read_image(file))
             for sample, file in enumerate(files[index][:_GALLERY_SAMPLES], 1)

@@ -1,6 +1,6 @@
 """Detectors as adaptation methods see them, by the name of their meta-architecture."""
 
-from .base import Detector, Guesses, Outputs, Records
+from .base import Detector, Outputs, Records, SoftTargets
 from .dense import DenseDetector, RetinaNetDetector, SSDDetector, require_dense
 from .rcnn import FasterRCNNDetector
 
@@ -13,8 +13,8 @@ __all__ = [
     "DETECTORS",
     "DenseDetector",
     "Detector",
-    "Guesses",
     "Outputs",
     "Records",
+    "SoftTargets",
     "require_dense",
 ]

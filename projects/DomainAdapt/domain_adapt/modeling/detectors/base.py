@@ -16,11 +16,11 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from ... import host
-from ...errors import DivergedError, InputError, require_choice
-from ..boxes import on_ignore_regions
-from ..cpu_convolutions import FastConvolutions
+from ...errors import DivergedError, require_choice
+from ...ops.boxes import on_ignore_regions
+from ...ops.cpu_convolutions import FastConvolutions
+from ...ops.partial_labels import labelled_classes
 from ..divergence import BOX_ERRORS, with_bounded_outputs
-from ..partial_labels import labelled_classes
 
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
 
@@ -46,7 +46,7 @@ class Outputs:
         ]
 
 
-class Guesses(NamedTuple):
+class SoftTargets(NamedTuple):
     """What a head says of each of its anchors or proposals, before any is chosen."""
 
     logits: Tensor  # (R, K + 1), the background last
@@ -75,6 +75,7 @@ class Detector(nn.Module, ABC):
         super().__init__()
         self.model = type(self).architecture(cfg).to(memory_format=torch.channels_last)
         self.precision = host.choose_precision(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE))
+        self.fast_cpu_conv: bool = cfg.MODEL.FAST_CPU_CONV
         self.num_classes: int = reduce(getattr, self.num_classes_key.split("."), cfg)
         for module in self.model.modules():
             if isinstance(module, nn.GroupNorm):
@@ -85,7 +86,7 @@ class Detector(nn.Module, ABC):
         device = self.model.device.type
         if self.precision != torch.float32:
             return torch.autocast(device, self.precision)
-        return FastConvolutions() if device == "cpu" else nullcontext()
+        return FastConvolutions() if device == "cpu" and self.fast_cpu_conv else nullcontext()
 
     def _trunk(self) -> Any:
         return getattr(self.model.backbone, "bottom_up", self.model.backbone)
@@ -126,7 +127,7 @@ class Detector(nn.Module, ABC):
         """The detection losses against each record's `instances`, sparing its `ignore_regions`.
 
         Where a record has `labelled_classes` (K,), it is background only for those.
-        With `pseudo`, the labels are a model's guesses, and leave no trace in running statistics.
+        With `pseudo`, they are pseudo-labels, and leave no trace in running statistics.
         """
         device = self.model.device
         instances = [record["instances"].to(device) for record in records]
@@ -170,11 +171,11 @@ class Detector(nn.Module, ABC):
         """The regions that a second stage would look at."""
         return None
 
-    def guesses(self, outputs: Outputs, proposals: list[Instances] | None = None) -> list[Guesses]:
-        """One for each head. Given the same `proposals`, two detectors' rows correspond."""
-        raise InputError(
-            f"{type(self).__name__} has no soft targets. Set ADAPT.TEACHER.SOFT False."
-        )
+    def guesses(
+        self, outputs: Outputs, proposals: list[Instances] | None = None
+    ) -> list[SoftTargets]:
+        """Each head's soft targets. With the same `proposals`, two detectors' rows correspond."""
+        raise NotImplementedError
 
     @abstractmethod
     def _detections(self, outputs: Outputs) -> list[Instances]: ...

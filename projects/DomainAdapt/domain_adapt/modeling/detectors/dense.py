@@ -14,13 +14,13 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ...errors import InputError, require_choice
-from ..boxes import guessed, paired_iou
-from ..focal_loss import focal_loss
-from ..matching import TopAnchorsMatcher
+from ...ops.boxes import class_only, paired_iou
+from ...ops.focal_loss import focal_loss
+from ...ops.matching import TopAnchorsMatcher
 from ..ranks import mean_over_ranks
 from ..ssd import SSD, per_anchor
-from ..ssd_loss import ANCHORS_PER_CELL, IMAGE_SIZE
-from .base import Detector, Guesses, Outputs, spare_regions
+from ..ssd.loss import ANCHORS_PER_CELL, IMAGE_SIZE
+from .base import Detector, Outputs, SoftTargets, spare_regions
 
 
 class DenseDetector(Detector):
@@ -47,10 +47,12 @@ class DenseDetector(Detector):
     def _detections(self, outputs: Outputs) -> list[Instances]:
         return self.model.forward_inference(outputs.images, *self.predict(outputs))
 
-    def guesses(self, outputs: Outputs, proposals: list[Instances] | None = None) -> list[Guesses]:
+    def guesses(
+        self, outputs: Outputs, proposals: list[Instances] | None = None
+    ) -> list[SoftTargets]:
         deltas = per_anchor(self.predict(outputs)[1][1], 4)
         logits = [self.class_logits(outputs, level).flatten(1, 2) for level in self.levels]
-        return [Guesses(torch.cat(logits, dim=1).flatten(0, 1), deltas.flatten(0, 1)[:, None])]
+        return [SoftTargets(torch.cat(logits, dim=1).flatten(0, 1), deltas.flatten(0, 1)[:, None])]
 
     @abstractmethod
     def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
@@ -144,7 +146,7 @@ class RetinaNetDetector(DenseDetector):
         features, predictions = self.predict(outputs)
         logits, deltas = model._transpose_dense_predictions(predictions, [self.num_classes, 4])
         anchors = model.anchor_generator(features)
-        labels, boxes, of_guesses = self._label_anchors(anchors, instances)
+        labels, boxes, unplaced = self._label_anchors(anchors, instances)
         stacked = torch.stack(spare_regions(list(labels), self.num_classes, anchors, regions))
         positive = (stacked >= 0) & (stacked < self.num_classes)
         # As in Detectron2, a running count of positives; but there it is not saved.
@@ -161,7 +163,7 @@ class RetinaNetDetector(DenseDetector):
             outputs.labelled_classes,
         )
         box_loss = _dense_box_regression_loss(
-            *(anchors, model.box2box_transform, deltas, boxes, positive & ~of_guesses),
+            *(anchors, model.box2box_transform, deltas, boxes, positive & ~unplaced),
             *(model.box_reg_loss_type, model.smooth_l1_beta),
         )
         return {"loss_cls": class_loss / normalizer, "loss_box_reg": box_loss / normalizer}
@@ -169,20 +171,20 @@ class RetinaNetDetector(DenseDetector):
     def _label_anchors(
         self, anchors: list[Boxes], instances: list[Instances]
     ) -> tuple[Tensor, list[Tensor], Tensor]:
-        """Each anchor's class, its box, and whether that box is a guess. Detectron2 does not say
-        which box an anchor took, so a guess goes through it as a class beyond the background."""
+        """Each anchor's class, its box, and whether that box teaches its class alone. Detectron2
+        does not say which box an anchor took, so those go through it as further classes."""
         beyond = self.num_classes + 1
         marked = [
             Instances(
                 own.image_size,
                 gt_boxes=own.gt_boxes,
-                gt_classes=own.gt_classes + beyond * guessed(own),
+                gt_classes=own.gt_classes + beyond * class_only(own),
             )
             for own in instances
         ]
         classes, boxes = self.model.label_anchors(anchors, marked)
-        of_guesses = (labels := torch.stack(classes)) >= beyond
-        return labels - beyond * of_guesses, boxes, of_guesses
+        unplaced = (labels := torch.stack(classes)) >= beyond
+        return labels - beyond * unplaced, boxes, unplaced
 
     def _decode(self, deltas: Tensor, anchors: list[Boxes]) -> Tensor:
         """(N, R, 4) deltas to boxes."""

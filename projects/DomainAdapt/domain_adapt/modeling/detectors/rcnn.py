@@ -13,10 +13,10 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ..boxes import guessed, hold_still, on_ignore_regions
-from ..partial_labels import merge_into_background
+from ...ops.boxes import class_only, hold_still, on_ignore_regions
+from ...ops.partial_labels import merge_into_background
 from ..ssd import per_anchor
-from .base import Detector, Guesses, Outputs, spare_regions
+from .base import Detector, Outputs, SoftTargets, spare_regions
 
 
 def _in_fp32(outputs: Outputs) -> dict[str, Tensor]:
@@ -29,7 +29,7 @@ def _sparing_the_unknown(
     proposals: list[Instances],
 ) -> dict[str, Tensor]:
     """The box head's `losses`. Sampled proposals carry the `gt_` fields of their boxes."""
-    logits, held = said[0], torch.cat([guessed(own) for own in proposals])
+    logits, held = said[0], torch.cat([class_only(own) for own in proposals])
     if proposals[0].has("labelled_classes"):
         labels = torch.cat([own.gt_classes for own in proposals])
         labelled = torch.cat([own.labelled_classes for own in proposals])
@@ -70,7 +70,9 @@ class FasterRCNNDetector(Detector):
         logits = [per_anchor([maps], 1)[..., 0] for maps in object_maps]
         return levels, logits, [per_anchor([maps], 4) for maps in box_maps]
 
-    def guesses(self, outputs: Outputs, proposals: list[Instances] | None = None) -> list[Guesses]:
+    def guesses(
+        self, outputs: Outputs, proposals: list[Instances] | None = None
+    ) -> list[SoftTargets]:
         objectness, shifts = (torch.cat(parts, dim=1) for parts in self._first_stage(outputs)[1:])
         # Only the inference path takes proposals as they are, and it returns no logits.
         heads, said = self.model.roi_heads, list[tuple[Tensor, Tensor]]()
@@ -79,8 +81,8 @@ class FasterRCNNDetector(Detector):
             heads.train(self.training)
         ((logits, deltas),) = said
         return [
-            Guesses(F.pad(objectness.view(-1, 1), (0, 1)), shifts.view(-1, 1, 4)),
-            Guesses(logits, deltas.unflatten(1, (-1, 4))),
+            SoftTargets(F.pad(objectness.view(-1, 1), (0, 1)), shifts.view(-1, 1, 4)),
+            SoftTargets(logits, deltas.unflatten(1, (-1, 4))),
         ]
 
     def _losses(

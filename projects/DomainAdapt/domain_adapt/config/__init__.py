@@ -1,0 +1,1 @@
+"""Config keys: their defaults and limits, reading and writing them, and methods."""

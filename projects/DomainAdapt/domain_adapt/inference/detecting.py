@@ -1,0 +1,53 @@
+"""Running a detector over a set."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+from detectron2.utils import comm
+from tqdm import tqdm
+
+from ..config.io import derive
+from ..data.image_set import ImageSet
+from ..data.loading import InferenceBatches, Record, load
+from ..modeling import Detector
+from .detections import DETECTION, tabulate_instances
+
+_AUGMENTED_SCALE = 1.25
+
+
+def detect_all(
+    cfg: CfgNode, detector: Detector, images: ImageSet, *, mirrored: bool = False
+) -> Iterator[tuple[Record, Instances]]:
+    """This rank's share of the images, in no set order. The detector is left in eval mode."""
+    detector.eval()
+    batches = InferenceBatches(cfg, images)
+    share = range(comm.get_rank(), len(batches), comm.get_world_size())
+    hidden = None if comm.is_main_process() else True  # None: only when not on a terminal
+    for records in tqdm(load(cfg, batches, share), "Detecting", len(share), False, disable=hidden):
+        shown = (
+            [record | {"image": record["image"].flip(2)} for record in records]
+            if mirrored
+            else records
+        )
+        yield from zip(records, detector.detect(shown), strict=True)
+
+
+def detection_table(
+    cfg: CfgNode, detector: Detector, images: ImageSet, *, augmented: bool = False
+) -> np.ndarray:
+    """The detections of all ranks, in image order. Test-time augmentation enlarges each image, and
+    mirrors it where training does."""
+    mirrored = augmented and cfg.INPUT.RANDOM_FLIP == "horizontal"
+    if augmented:
+        keys = "MIN_SIZE_TEST", "MAX_SIZE_TEST"
+        cfg = derive(cfg, {f"INPUT.{k}": round(_AUGMENTED_SCALE * cfg.INPUT[k]) for k in keys})
+    tables = [np.empty(0, DETECTION)]
+    for record, found in detect_all(cfg, detector, images, mirrored=mirrored):
+        tables.append(tabulate_instances(record["position"], found))
+        if mirrored:
+            xyxy = tables[-1]["xyxy"]
+            xyxy[:, ::2] = record["width"] - xyxy[:, 2::-2]
+    table = np.concatenate(comm.all_gather(np.concatenate(tables)))
+    return table[table["image"].argsort(kind="stable")]

@@ -1,0 +1,71 @@
+"""A translator redraws an image in the look of another domain, and moves nothing in it."""
+
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.utils.registry import Registry
+from PIL import Image
+from tqdm import tqdm
+
+from ..checkpoint.weights import Weights
+from ..data.encoding import encode_image
+from ..data.formats.coco import as_coco
+from ..data.image_set import ImageSet
+from ..files import as_json
+from ..outputs import Outputs
+
+TRANSLATOR_REGISTRY = Registry("TRANSLATOR")  # an entry is called as entry(cfg, target, trained)
+
+
+class ImageTranslator:
+    needs_training: ClassVar = False  # by an earlier stage, whose model has a `translator` module
+
+    def __init__(self, cfg: CfgNode, target: ImageSet, trained: Weights | None) -> None:
+        """`trained.translator` is the state of that module."""
+        self.cfg, self.target = cfg, target
+
+    def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """A source image in the target's look, at the same size."""
+        raise NotImplementedError
+
+
+def image_rng(seed: int, index: int) -> np.random.Generator:
+    return np.random.default_rng([max(seed, 0), index])
+
+
+def translate_set(
+    translate: Callable[[Image.Image, np.random.Generator], Iterable[Image.Image]],
+    images: ImageSet,
+    folder: Path,
+    *,
+    samples: int = 1,
+    seed: int = 0,
+) -> list[list[Path]]:
+    """Writes images/ and, last of all and for a labelled set, annotations.json.
+
+    Returns:
+        Each image's `samples` translations.
+    """
+    files, outputs = [], Outputs(folder, "translate")
+    digits = math.ceil(math.log10(samples + 1))
+    places = [f"{sample + 1:0{digits}}" if samples > 1 else "" for sample in range(samples)]
+    for index, name in enumerate(
+        tqdm(images.output_names(), "Translating", leave=False, disable=None)
+    ):
+        files.append([folder / "images" / place / name for place in places])
+        results = translate(images.image(index), image_rng(seed, index))
+        for file, result in zip(files[-1], results, strict=True):
+            outputs.write(file, encode_image(result, file.suffix, quality=95))
+    if images.class_names:
+        names = [file.relative_to(folder).as_posix() for copies in files for file in copies]
+        sizes, tables = np.repeat(images.sizes, samples, axis=0), []
+        for sample in range(samples):
+            tables.append(images.boxes_by_class())
+            tables[-1]["image"] = tables[-1]["image"] * samples + sample
+        content = as_coco(names, sizes, images.class_names, np.concatenate(tables))
+        outputs.write(folder / "annotations.json", as_json(content, indent=None))
+    return files

@@ -1,0 +1,43 @@
+"""Augmentation consistency: judging detectors on images that have no labels."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..checkpoint.building import Trained
+from ..data.image_set import ImageSet
+from ..evaluation.coco import coco_scores
+from ..inference.detecting import detection_table
+from .thresholds import as_pseudo_labels
+
+_LEAST_FOUND = 0.5  # of what the first candidate finds
+_MARGIN = 0.8  # of the best consistency; more training wins unless it is clearly less consistent
+
+
+class Judgement(NamedTuple):
+    consistency: float  # 0 to 100
+    objects: float  # confident detections an image
+
+
+def judged_count(total_steps: int) -> int:
+    """How many images a judgement reads: few enough to cost a small part of a run."""
+    return min(max(total_steps // 30, 8), 100)
+
+
+def judge(trained: Trained, images: ImageSet) -> Judgement:
+    """Consistency is the AP of the detections under test-time augmentation, against the confident
+    ones without it. A detector that has none scores 0."""
+    plain, augmented = (
+        detection_table(trained.cfg, trained.detector, images, augmented=each)
+        for each in (False, True)
+    )
+    labels = as_pseudo_labels(images, plain, trained.class_names, trained.cfg.ADAPT.TEACHER)
+    scores = coco_scores(replace(labels, boxes=labels.objects), augmented)
+    return Judgement(scores["AP"], len(labels.objects) / len(images))
+
+
+def choose(candidates: dict[str, Judgement]) -> str:
+    """Of detectors in the order of their training, the last that has neither collapsed nor become
+    inconsistent. One that keeps only the easiest objects looks consistent, hence the count."""
+    least = _LEAST_FOUND * next(iter(candidates.values())).objects
+    sound = {name: each.consistency for name, each in candidates.items() if each.objects >= least}
+    return [name for name, value in sound.items() if value >= _MARGIN * max(sound.values())][-1]

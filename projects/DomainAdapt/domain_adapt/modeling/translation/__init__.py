@@ -1,0 +1,1 @@
+"""Translators that train together with the detector."""

@@ -1,0 +1,97 @@
+"""A whole run: resolve its config, plan, go through its stages, and score."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from .. import host
+from ..checkpoint.building import Trained, build_model, without_terms
+from ..checkpoint.weights import Weights
+from ..config.io import derive
+from ..logs import logging_to_file
+from .budget import steps_within
+from .resolving import resolve
+from .results import write_results
+from .run_data import RunData, describe
+from .run_folder import RunFolder
+from .schedule import divide_steps
+from .stages import list_stages
+from .state import GIVEN, RunState
+
+logger = logging.getLogger(__name__)
+_LONG_RUN = 10**6  # steps enough to give every stage some
+
+
+class Run:
+    """Building one reads and checks all input, and writes nothing."""
+
+    def __init__(self, cfg: CfgNode, resume: bool = False, data: RunData | None = None) -> None:
+        self.resume = resume
+        self.folder = RunFolder(cfg.OUTPUT_DIR)
+        self.folder.require_writable(resume)
+        self.cfg, self.data, given = resolve(cfg, resume, data)
+        self._given = [GIVEN] if given and not given.backbone_only else []
+        # Built once, since pretrained weights can take seconds to load.
+        model = build_model(without_terms(self.cfg), self.data.class_names, given).detector.model
+        self.initial = Weights(self.cfg.MODEL.WEIGHTS, model.cpu().state_dict())
+        rehearsal = self.new_state(self.cfg)
+        for stage in list_stages(self.cfg, _LONG_RUN):
+            stage.validate(rehearsal)
+
+    def new_state(self, cfg: CfgNode) -> RunState:
+        given = [*self._given], [*self._given]
+        return RunState(cfg, self.data, self.folder, self.initial, _prepare_run, *given)
+
+    def execute(self) -> tuple[RunState, dict[str, Any]]:
+        """Does what is left to do. Returns the last state, and the content of results.json."""
+        host.keep_freed_memory()
+        with ExitStack() as stack:
+            if comm.is_main_process():
+                stack.enter_context(self.folder.locked())
+                self.folder.require_writable(self.resume)  # again, now that nothing else can write
+                start_log = stack.enter_context(logging_to_file(self.folder.path / "log.txt"))
+            state = self.new_state(self._plan())
+            if comm.is_main_process():
+                start_log()  # only the plan marks the folder's files as ours
+            for stage in list_stages(state.cfg, state.cfg.SOLVER.MAX_ITER):
+                if stage.slot.name not in state.spent:
+                    stage.run(state)
+            return state, write_results(state)
+
+    def _plan(self) -> CfgNode:
+        """The config with its budget in steps. It is saved, and with the seed it fixes the run."""
+        cfg, fingerprints = self.cfg, self.data.fingerprints()
+        for view, images in self.data.views.items():
+            logger.info("%s: %s", view.capitalize(), describe(images))
+        if comm.all_gather(self.resume and self.folder.plan.exists())[0]:
+            cfg = self.folder.resume_plan(cfg, fingerprints)
+        else:
+            if minutes := cfg.SOLVER.MINUTES:
+                logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
+                stages = list_stages(cfg, _LONG_RUN)
+                cfg = derive(cfg, steps_within(minutes, stages, self.new_state(cfg)))
+            if comm.is_main_process():
+                self.folder.save_plan(cfg, minutes, fingerprints)
+        if comm.is_main_process():
+            self.folder.save_config(cfg)
+        slots = [slot for slot in divide_steps(cfg, cfg.SOLVER.MAX_ITER) if slot.steps]
+        logger.info(
+            "Plan: %s on %s at %dx%d; %s.",
+            *(cfg.MODEL.DETECTOR, cfg.MODEL.DEVICE, *cfg.INPUT.TRAIN_SIZE[::-1]),
+            ", then ".join(f"{slot.name} for {len(slot.steps)} steps" for slot in slots),
+        )
+        return cfg
+
+
+def _prepare_run(cfg: CfgNode, data: RunData) -> Callable[[], Trained]:
+    run = Run(cfg, resume=True, data=data)
+
+    def train() -> Trained:
+        state, _ = run.execute()
+        return state.detector(state.chosen)
+
+    return train

@@ -1,0 +1,43 @@
+"""ADAPT.STAGES: which config holds when, and for how many steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..config.io import derive, pairs
+from ..config.limits import check_limits, check_stages
+
+BURN_IN = "burn-in"  # the stage that a user's own detector makes needless
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One entry of ADAPT.STAGES, with its part of the budget."""
+
+    name: str
+    cfg: CfgNode
+    share: float
+    steps: range  # numbered through the whole run
+
+    @property
+    def is_a_round(self) -> bool:
+        """Whether it is a round of self-training."""
+        return self.cfg.ADAPT.LABELLED_TARGET
+
+
+def divide_steps(cfg: CfgNode, total_steps: int) -> list[Slot]:
+    """Divides the steps by share. The last slot always gets some; an earlier one may get none."""
+    entries = cfg.ADAPT.STAGES
+    check_stages(entries)
+    shares = np.array([entry["SHARE"] for entry in entries], dtype=float)
+    shares /= shares.sum()
+    bounds = [0, *(shares.cumsum()[:-1] * total_steps).astype(int).tolist(), total_steps]
+    slots = []
+    for index, entry in enumerate(entries):
+        name, steps = str(entry["NAME"]), range(*bounds[index : index + 2])
+        origin = f"The OPTS of stage {name}"
+        own = derive(cfg, pairs(entry.get("OPTS", []), origin), origin)
+        check_limits(own)
+        slots.append(Slot(name, own, float(shares[index]), steps))
+    return slots

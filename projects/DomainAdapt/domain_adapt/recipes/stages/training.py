@@ -1,0 +1,140 @@
+"""The stages that train the detector, alone or together with a translator."""
+
+import logging
+
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.utils import comm
+
+from ...checkpoint.building import Trained, build_model
+from ...checkpoint.weights import as_weights, read_checkpoint, read_weights, save_detector
+from ...config.io import derive
+from ...data.image_set import ImageSet
+from ...data.mixing import mix_domains
+from ...engine.hooks import PeriodicScoring, StateSaver, metric_writers
+from ...engine.trainer import Trainer
+from ...modeling import Detector
+from ..results import score
+from ..state import GIVEN, RunState
+from ..timing import Timings
+from .base import Cost, Stage
+
+logger = logging.getLogger(__name__)
+
+
+def trains_a_translator(cfg: CfgNode) -> bool:
+    return hasattr(META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE), "translator")
+
+
+class TrainDetector(Stage):
+    def trainer(self, state: RunState) -> Trainer:
+        """As planned, with the source standing in for the images that earlier stages make."""
+        source = state.data.views["source"]
+        return self._trainer(state, self.cfg, {"source": source, "mixed": source}, self.slot.steps)
+
+    def _trainer(
+        self, state: RunState, cfg: CfgNode, labelled: dict[str, ImageSet], steps: range
+    ) -> Trainer:
+        model = build_model(cfg, state.data.class_names, state.weights())
+        return Trainer(self.slot.name, cfg, steps, model, state.data.views | labelled)
+
+    def validate(self, state: RunState) -> None:
+        self.trainer(state)
+
+    def estimate(self, state: RunState, timings: Timings) -> Cost:
+        pace = timings.step(self.cfg, lambda: self.trainer(state))
+        return lambda steps, _: self.slot.share * steps * pace
+
+    def run(self, state: RunState) -> None:
+        cfg, labelled, steps = self._as_it_turned_out(state)
+        name, file = self.slot.name, state.folder.stage_detector(self.slot.name)
+        if not comm.all_gather(file.exists())[0]:
+            trainer = self._trainer(state, cfg, labelled, steps)
+            self._train(state, trainer)
+            if comm.is_main_process():
+                self._save(state, trainer)
+                state.folder.training_state(name).unlink(missing_ok=True)
+            comm.synchronize()
+
+        adapt = cfg.ADAPT
+        uses = adapt.TERMS, adapt.LABELLED_TARGET, adapt.TRANSLATED_SOURCE, adapt.TARGET_COLORS
+        state.has_seen_target |= any(uses) or trains_a_translator(cfg)
+        if not state.has_seen_target:  # more of the same training needs no judging against less
+            state.candidates = [GIVEN] * (GIVEN in state.candidates)
+        state.detectors.append(name)
+        state.candidates.append(name)
+
+    def _as_it_turned_out(self, state: RunState) -> tuple[CfgNode, dict[str, ImageSet], range]:
+        """The config, labelled sets and steps. A round with nothing to trust is plain training,
+        and takes the time that was kept for its labelling."""
+        cfg, start = self.cfg, self.slot.steps.start + state.extra_steps
+        source = state.source(holding_out=self.has_a_later_round)
+        if cfg.ADAPT.TRANSLATED_SOURCE and state.translated:
+            source = state.translated
+        labelled = {"source": source}
+        if self.slot.is_a_round and (this := state.round):
+            if this.pseudo_labelled:
+                share = cfg.ADAPT.LABELLED_SHARE
+                labelled["mixed"] = mix_domains(source, this.pseudo_labelled, share)
+            else:
+                cfg = derive(cfg, {"ADAPT.LABELLED_TARGET": False})
+            if not this.trusted.any():
+                cfg = derive(cfg, {"ADAPT.TARGET_COLORS": 0})
+                rounds = sum(slot.share for slot in self.slots if slot.is_a_round)
+                state.extra_steps += int(cfg.SOLVER.SPARE_STEPS * self.slot.share / rounds)
+        return cfg, labelled, range(start, self.slot.steps.stop + state.extra_steps)
+
+    def _train(self, state: RunState, trainer: Trainer) -> None:
+        folder, saved = state.folder, state.folder.training_state(self.slot.name)
+        if saved.exists():
+            trainer.load_state_dict(read_checkpoint(saved))
+            logger.info("Resuming at step %d.", trainer.next_step)
+        detector = trainer.model.detector
+        trainer.register_hooks([PeriodicScoring(lambda: _tracked_scores(state, detector))])
+        if comm.is_main_process():
+            folder.forget_metrics_from(trainer.next_step)
+            total = state.cfg.SOLVER.MAX_ITER + state.extra_steps
+            later = sum(len(slot.steps) * _passes(slot.cfg) for slot in self.later)
+            files = folder.metrics, folder.path / "tensorboard"
+            writers = metric_writers(trainer, *files, total, later / _passes(trainer.cfg))
+            trainer.register_hooks([writers])
+        trainer.register_hooks([StateSaver(saved)])
+        trainer.train(trainer.next_step, trainer.steps.stop)
+        trainer.average.apply()
+
+    def _save(self, state: RunState, trainer: Trainer) -> None:
+        file = state.folder.stage_detector(self.slot.name)
+        save_detector(file, trainer.model.detector, state.cfg, state.data.class_names)
+
+
+def _passes(cfg: CfgNode) -> int:
+    """Roughly how many batches the detector sees in a step."""
+    return 2 if cfg.ADAPT.TERMS else 1
+
+
+def _tracked_scores(state: RunState, detector: Detector) -> dict[str, float]:
+    trained = Trained(state.cfg, detector, state.data.class_names)
+    return {
+        f"test{index or ''}/{key}": results["bbox"][key]
+        for index, results in enumerate(score(trained, state.data.tests.values()))
+        for key in ("AP", "AP50")
+    }
+
+
+class TrainTranslator(TrainDetector):
+    """For a meta-architecture that has a `translator` module."""
+
+    def trainer(self, state: RunState) -> Trainer:
+        model = (trainer := super().trainer(state)).model
+        parts = model.detector, self.cfg, state.data.class_names
+        state.translator_weights = as_weights(*parts, model.get_submodule("translator"))
+        return trainer
+
+    def run(self, state: RunState) -> None:
+        super().run(state)
+        state.translator_weights = read_weights(str(state.folder.translator))
+
+    def _save(self, state: RunState, trainer: Trainer) -> None:
+        parts = trainer.model.detector, self.cfg, state.data.class_names
+        save_detector(state.folder.translator, *parts, trainer.model.get_submodule("translator"))
+        super()._save(state, trainer)

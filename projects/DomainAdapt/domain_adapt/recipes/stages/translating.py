@@ -1,0 +1,69 @@
+"""The stage that redraws the source in the target's look."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from detectron2.utils import comm
+
+from ...data.catalog import load_labelled
+from ...data.image_set import ImageSet
+from ...errors import InputError
+from ...inference.translators import TRANSLATOR_REGISTRY, ImageTranslator, translate_set
+from ...plugins import look_up
+from ..state import RunState
+from ..timing import Timings, timed
+from .base import Cost, Stage
+
+logger = logging.getLogger(__name__)
+_FEWEST_IMAGES = 32
+
+
+class TranslateSource(Stage):
+    """The first of these in a run translates for all of them."""
+
+    def _translator(self, state: RunState) -> ImageTranslator | None:
+        kind = look_up("ADAPT.TRANSLATOR", self.cfg.ADAPT.TRANSLATOR, TRANSLATOR_REGISTRY)
+        if kind.needs_training and not state.translator_weights:
+            return None
+        return kind(self.cfg, state.data.require("target"), state.translator_weights)
+
+    def _count(self, steps: int) -> int:
+        """The most images that a run of `steps` translates: one for each view that shows one."""
+        users = (slot for slot in self.slots if slot.cfg.ADAPT.TRANSLATED_SOURCE)
+        views = sum(slot.share * steps * slot.cfg.SOLVER.IMS_PER_BATCH for slot in users)
+        return max(_FEWEST_IMAGES, round(views))
+
+    def _translate(self, translator: ImageTranslator, images: ImageSet, folder: Path) -> None:
+        translate_set(lambda *given: [translator(*given)], images, folder, seed=self.cfg.SEED)
+
+    def validate(self, state: RunState) -> None:
+        if not self._translator(state):
+            raise InputError(
+                f"ADAPT.TRANSLATED_SOURCE needs an earlier stage that trains "
+                f"{self.cfg.ADAPT.TRANSLATOR}, or another ADAPT.TRANSLATOR."
+            )
+
+    def estimate(self, state: RunState, timings: Timings) -> Cost:
+        if state.translator or not (translator := self._translator(state)):
+            return lambda *_: 0.0
+        state.translator, source = translator, state.data.views["source"]
+        images = source.sample(4)
+        with tempfile.TemporaryDirectory() as folder:
+            each = timed(lambda: self._translate(translator, images, Path(folder))) / len(images)
+        return lambda steps, _: each * min(len(source), self._count(steps))
+
+    def run(self, state: RunState) -> None:
+        # The budget may have left no step to train a translator in.
+        if state.translator or not (translator := self._translator(state)):
+            return
+        source, folder = state.source(self.has_a_later_round), state.folder.translated
+        if (most := self._count(state.cfg.SOLVER.MAX_ITER)) < len(source):
+            source = source.with_objects().sample(most)
+        if comm.is_main_process() and not (folder / "annotations.json").exists():
+            logger.info("Translating %d source images.", len(source))
+            self._translate(translator, source, folder)
+        comm.synchronize()
+        state.translator = translator
+        state.translated = replace(load_labelled(folder), labelled_for=source.labelled_for)

@@ -1,0 +1,82 @@
+"""What the stages of a run hand to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..checkpoint.building import Trained, build_model, without_terms
+from ..checkpoint.weights import Weights, read_weights
+from ..data.image_set import ImageSet
+from ..inference.translators import ImageTranslator
+from ..labelling import Labeller
+from .run_data import RunData
+from .run_folder import RunFolder
+
+GIVEN = "the given detector"  # beside the stages' names, which have no spaces
+_MOST_HELD_OUT = 0.1  # of the source's images that have objects
+
+
+@dataclass
+class Round:
+    """What is known of one round of self-training before it trains."""
+
+    labellers: list[Labeller]
+    trusted: np.ndarray  # (K,): the classes that they may label
+    pseudo_labelled: ImageSet | None = None
+
+
+@dataclass
+class RunState:
+    """It starts empty at every start. A resumed stage fills in its part from the run's folder."""
+
+    cfg: CfgNode
+    data: RunData
+    folder: RunFolder
+    initial: Weights
+    # Checks another run's config and data, and gives what trains its detector.
+    prepare_run: Callable[[CfgNode, RunData], Callable[[], Trained]]
+    # Detectors by name, in the order of their training: all, and those that may be the result.
+    detectors: list[str] = field(default_factory=list)
+    candidates: list[str] = field(default_factory=list)
+    chosen: str = ""
+    judgements: dict[str, dict[str, float]] = field(default_factory=dict)
+    has_seen_target: bool = False
+    extra_steps: int = 0  # taken so far in place of labelling
+    spent: set[str] = field(default_factory=set)  # slots whose budget went to something else
+    round: Round | None = None
+    trained_labellers: list[Labeller] | None = None  # None until that has been decided
+    translator_weights: Weights | None = None
+    translator: ImageTranslator | None = None
+    translated: ImageSet | None = None
+
+    def weights(self, name: str | None = None) -> Weights:
+        """Those of a detector, or of the latest."""
+        name = name or [GIVEN, *self.detectors][-1]
+        if name == GIVEN:
+            return self.initial
+        return read_weights(str(self.folder.stage_detector(name)))
+
+    def detector(self, name: str | None = None) -> Trained:
+        names = self.data.class_names
+        model = build_model(without_terms(self.cfg), names, self.weights(name))
+        return Trained(self.cfg, model.detector, names)
+
+    @cached_property
+    def _held_out_rows(self) -> np.ndarray:
+        rows = np.unique(self.data.views["source"].objects["image"])
+        count = min(self.cfg.ADAPT.GUARD.HELD_OUT, int(_MOST_HELD_OUT * len(rows)))
+        return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
+
+    @property
+    def held_out(self) -> ImageSet:
+        """The source images that labellers are examined on."""
+        return self.data.views["source"].take(self._held_out_rows)
+
+    def source(self, holding_out: bool) -> ImageSet:
+        source = self.data.views["source"]
+        if not (holding_out and len(self._held_out_rows)):
+            return source
+        return source.take(np.delete(np.arange(len(source)), self._held_out_rows))
