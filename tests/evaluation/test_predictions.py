@@ -77,6 +77,12 @@ def test_images_that_are_left_out_have_no_detections(score):
     assert scores["per_class"] == {"cat": pytest.approx(50, abs=1), "dog": 100}
 
 
+def test_a_class_of_another_name_is_pointed_out(score, caplog):
+    renamed = [CATEGORIES[0], {"id": 2, "name": "hound"}]
+    assert score(full_form(listed("abc"), results()) | {"categories": renamed})["AP"] == 50
+    assert "which score 0: dog" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("predictions", "cause"),
     [

@@ -80,6 +80,12 @@ def _tabulate(
 
 def _read_full_form(content: Any, images: ImageSet) -> np.ndarray:
     categories = {id_key(entry["id"]): str(entry["name"]) for entry in content["categories"]}
+    known = {fold(name) for name in categories.values()}
+    if lacking := [
+        name for name, n in images.class_counts().items() if n and fold(name) not in known
+    ]:
+        message = "%s has classes that the predictions lack, which score 0: %s. See --class-map."
+        logger.warning(message, images.origin, listing(lacking))
     by_id, entries = _match_listed_images(content["images"], images), content["annotations"]
     return _tabulate(entries, [by_id[id_key(e["image_id"])] for e in entries], categories, images)
 
