@@ -12,7 +12,7 @@ learn_from = Trainer.learn_from
 
 
 def learn_and_compare(trainer, batch):
-    for record in batch["source"] * comm.get_rank():
+    for record in batch.get("source", batch.get("mixed")) * comm.get_rank():
         record["instances"] = record["instances"][:0]
     learn_from(trainer, batch)
     torch.testing.assert_close(*comm.all_gather(trainer.model.state_dict()), rtol=0, atol=0)

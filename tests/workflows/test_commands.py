@@ -35,7 +35,7 @@ def test_a_run_learns_and_writes_its_results(finished_run):
     assert results["before"]["per_class"].keys() == {"disc", "square", "triangle"}
     losses = [json.loads(line)["total_loss"] for line in (finished_run / "metrics.json").open()]
     assert losses[-1] < losses[5]
-    assert results["after"]["AP50"] > 0
+    assert results["after"]["AP50"] > results["before"]["AP50"]
 
 
 def test_every_way_of_scoring_agrees(finished_run, pair, capsys):

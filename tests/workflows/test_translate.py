@@ -1,8 +1,9 @@
 import json
 import subprocess
-from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import Image
@@ -12,9 +13,11 @@ import domain_adapt
 from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.synthetic import generate_pair
+from domain_adapt.inference import dunit
 from domain_adapt.inference.dunit import _add
 from domain_adapt.modeling.translation.dunit import training
-from domain_adapt.recipes import budget
+from domain_adapt.recipes import timing
+from domain_adapt.recipes.run_folder import RunFolder
 from domain_adapt.recipes.stages import translating
 from helpers import TRAIN_NET, named_boxes, save_image
 
@@ -42,23 +45,21 @@ def test_adapting_through_translation(run, pair):
 
 
 def test_a_set_to_train_on_bears_no_mark_of_its_boxes(run, pair, tmp_path, monkeypatch):
-    monkeypatch.setattr(translating, "_INSTANCE_SCORE", 0)
-    translator = translating.ImageTranslator.load(run / "translator.pth")
-    translator.detector.model.test_score_thresh = 0
-    labelled = load_labelled(pair / "test")
+    monkeypatch.setattr(dunit, "_INSTANCE_SCORE", 0)
 
-    def drawn(images, name):
-        return pixels(translating.translate_set(translator, images, tmp_path / name)[0][0])
+    def drawn(data, name, most_instances):
+        opts = ["MODEL.RETINANET.SCORE_THRESH_TEST", 0, "MODEL.DUNIT.MAX_INSTANCES", most_instances]
+        domain_adapt.translate(data, run / "translator.pth", tmp_path / name, opts=opts)
+        return pixels(tmp_path / name / "images/0000.jpg")
 
-    boxless = replace(labelled, boxes=labelled.boxes[:0])
-    assert np.array_equal(drawn(labelled, "a"), drawn(boxless, "b"))
-    assert not np.array_equal(drawn(labelled, "a"), drawn(replace(boxless, class_names=()), "c"))
+    assert np.array_equal(drawn(pair / "test", "a", 4), drawn(pair / "test", "b", 1))
+    one_image = pair / "test/0000.jpg"
+    assert not np.array_equal(drawn(pair / "test", "c", 4), drawn(one_image, "d", 4))
 
 
 def test_translating_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "_seconds_a_step", lambda *_: 1000.0)
-    timed = budget._seconds_to_redraw
-    monkeypatch.setattr(budget, "_seconds_to_redraw", lambda *parts: 500 + timed(*parts))
+    monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
+    monkeypatch.setattr(translating, "timed", lambda work: 4 * 500 + timing.timed(work))
     adapt(tmp_path, method="dunit", steps=None, minutes=180)
     assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 4  # 12 images take 6,000 s
 
@@ -69,14 +70,29 @@ def test_a_short_run_translates_part_of_a_large_source(adapt, tmp_path):
     assert len(load_labelled(tmp_path / "run" / "translated")) == 32
 
 
-@pytest.mark.parametrize("method", ["dunit", "teacher", "dann"])
-def test_faster_rcnn_adapts(adapt, method, pair, tmp_path):
-    options = {"config_file": "Base-FasterRCNN-R18.yaml", "test": pair / "test"}
-    assert adapt(tmp_path, method=method, steps=3, **options)["after"]["AP"] >= 0
-    assert (
-        "roi_heads.box_predictor.cls_score.bias"
-        in torch.load(tmp_path / "model_final.pth")["model"]
-    )
+@pytest.mark.parametrize(
+    ("method", "loss"),
+    [("dunit", "loss_detection"), ("teacher", "loss_cls_teacher"), ("dann", "loss_image_adv")],
+)
+def test_each_method_changes_what_faster_rcnn_learns(adapt, method, loss, tmp_path):
+    options = {"config_file": "Base-FasterRCNN-R18.yaml", "steps": 3}
+    biases = []
+    for name in method, "source-only":
+        adapt(tmp_path / name, method=name, **options)
+        state = torch.load(tmp_path / name / "model_final.pth")["model"]
+        biases.append(state["backbone.fpn_lateral3.bias"])
+    assert any(row.get(loss, 0) > 0 for row in RunFolder(tmp_path / method).read_metrics())
+    assert not torch.allclose(*biases)
+
+
+@pytest.mark.parametrize("suffix", [".heic", ".avif", ".gif", ".jp2", ".jfif", ".tga", ".tif"])
+def test_every_kind_of_image_is_written_back_in_its_kind(run, suffix, tmp_path):
+    pillow_heif.register_heif_opener()
+    import_module("pillow_avif")
+    image = save_image(tmp_path / f"a{suffix}", (64, 48))
+    domain_adapt.translate(image, run / "translator.pth", tmp_path / "out")
+    written = Image.open(tmp_path / "out/images" / image.name)
+    assert (written.format, written.size) == (Image.open(image).format, (64, 48))
 
 
 def test_i3net_refuses_faster_rcnn(adapt, tmp_path):

@@ -140,7 +140,7 @@ class Trainer(TrainerBase):
             part = {view: records[index::passes] for view, records in batch.items()}
             local = self._parallel.no_sync if self._parallel and index < passes - 1 else nullcontext
             with local():
-                losses = (self._parallel or self.model)(part, progress)
+                losses = (self._parallel or self.model)(part, progress, batch)
                 values: Tensor = torch.stack(list(losses.values())) / passes
                 self.scaler.scale(values.sum()).backward()
             sums.append(values.detach())

@@ -33,16 +33,22 @@ class DomainAdaptiveDetector(nn.Module):
         terms |= {name: kind(cfg, detector) for name, kind in kinds.items()}
         return {"detector": detector, "terms": terms}
 
-    def forward(self, inputs: dict[str, Records] | Records, progress: float = 1.0) -> Any:
+    def forward(
+        self,
+        inputs: dict[str, Records] | Records,
+        progress: float = 1.0,
+        part_of: dict[str, Records] | None = None,
+    ) -> Any:
         """In training, takes records by view and returns named, weighted losses. Otherwise it
         takes and returns what any Detectron2 detector does.
 
         Args:
             progress: the share of the stage that is done.
+            part_of: the whole batch, where gradients are accumulated over parts of it.
         """
         if isinstance(inputs, list):
             return [{"instances": found} for found in self.detector.detect(inputs)]
-        step = Step(self.detector, inputs, self.detected_views, progress)
+        step = Step(self.detector, inputs, self.detected_views, progress, part_of)
         losses: dict[str, Tensor] = {}
         for term in self.terms.values():
             losses |= term(step)

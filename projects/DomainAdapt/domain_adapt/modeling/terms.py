@@ -26,8 +26,14 @@ class Step:
     """
 
     def __init__(
-        self, detector: Detector, records: dict[str, Records], detected: list[str], progress: float
+        self,
+        detector: Detector,
+        records: dict[str, Records],
+        detected: list[str],
+        progress: float,
+        part_of: dict[str, Records] | None = None,
     ) -> None:
+        self.whole_batch = part_of or records  # more than `records`, with SOLVER.ACCUMULATE
         self.detector = detector
         self.records = records
         self.progress = progress
@@ -80,4 +86,5 @@ class Supervised(Term):
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         (view,) = self.views
-        return step.detector.losses(step.outputs[view], step.records[view])
+        outputs, records = step.outputs[view], step.records[view]
+        return step.detector.losses(outputs, records, part_of=step.whole_batch[view])

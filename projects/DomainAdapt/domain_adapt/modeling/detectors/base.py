@@ -25,6 +25,14 @@ from ..divergence import BOX_ERRORS, with_bounded_outputs
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
 
 
+class WholeBatch(NamedTuple):
+    """The batch that a pass is one part of. Its positives normalise the losses of every part."""
+
+    instances: list[Instances]
+    share: float  # of its images that this pass has
+    ends_here: bool
+
+
 @dataclass
 class Outputs:
     """One pass of a detector over a batch. Class maps are computed when first asked for."""
@@ -33,6 +41,7 @@ class Outputs:
     features: dict[str, Tensor]
     class_maps: dict[str, Tensor] = field(default_factory=dict)
     labelled_classes: Tensor | None = None  # (N, K) in `_losses`, where an image lacks some
+    whole_batch: WholeBatch | None = None  # in `_losses`, where gradients are accumulated
 
     def split(self, counts: list[int]) -> list["Outputs"]:
         sizes = iter(self.images.image_sizes)
@@ -122,17 +131,27 @@ class Detector(nn.Module, ABC):
         return Outputs(images, features)
 
     def losses(
-        self, outputs: Outputs, records: Records, *, pseudo: bool = False
+        self,
+        outputs: Outputs,
+        records: Records,
+        *,
+        pseudo: bool = False,
+        part_of: Records | None = None,
     ) -> dict[str, Tensor]:
         """The detection losses against each record's `instances`, sparing its `ignore_regions`.
 
         Where a record has `labelled_classes` (K,), it is background only for those.
         With `pseudo`, they are pseudo-labels, and leave no trace in running statistics.
+        The mean of the losses over equal parts of the batch `part_of` is that batch's loss.
         """
         device = self.model.device
         instances = [record["instances"].to(device) for record in records]
         regions = [record.get("ignore_regions", torch.empty(0, 4)).to(device) for record in records]
         outputs = replace(outputs, labelled_classes=labelled_classes(records, device))
+        if part_of and len(part_of) > len(records):
+            every = [record["instances"].to(device) for record in part_of]
+            share, ends_here = len(records) / len(part_of), records[-1] is part_of[-1]
+            outputs.whole_batch = WholeBatch(every, share, ends_here)
         compute = partial(self._losses, outputs, instances, regions)
         try:
             return compute(pseudo)

@@ -101,9 +101,14 @@ class SSDDetector(DenseDetector):
         self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
     ) -> dict[str, Tensor]:
         features, predictions = self.predict(outputs)
-        return self.model.forward_training(
+        losses = self.model.forward_training(
             outputs.images, features, predictions, instances, regions, outputs.labelled_classes
         )
+        if whole := outputs.whole_batch:
+            own, every = map(self.model.count_positives, (instances, whole.instances))
+            factor = own.clamp(min=1) / (whole.share * every.clamp(min=1))
+            losses = {name: factor * loss for name, loss in losses.items()}
+        return losses
 
 
 class RetinaNetDetector(DenseDetector):
@@ -121,7 +126,7 @@ class RetinaNetDetector(DenseDetector):
         self.iou_aware = cfg.MODEL.RETINANET.IOU_AWARE
         score = cfg.ADAPT.BACKGROUND_SCORE
         self.background_logit = math.log(score / (1 - score))
-        self.register_buffer("loss_normalizer", torch.tensor(100.0))
+        self.register_buffer("loss_normalizer", torch.tensor(100.0 / cfg.SOLVER.ACCUMULATE))
 
     def _anchors_per_cell(self) -> list[int]:
         return list(self.model.anchor_generator.num_anchors)
@@ -150,8 +155,12 @@ class RetinaNetDetector(DenseDetector):
         stacked = torch.stack(spare_regions(list(labels), self.num_classes, anchors, regions))
         positive = (stacked >= 0) & (stacked < self.num_classes)
         # As in Detectron2, a running count of positives; but there it is not saved.
-        normalizer = 0.9 * self.loss_normalizer + 0.1 * positive.sum().clamp(min=1)
-        if not pseudo:
+        count, whole = positive.sum().clamp(min=1), outputs.whole_batch
+        if whole:
+            every = self._label_anchors(anchors, whole.instances)[0]
+            count = whole.share * ((every >= 0) & (every < self.num_classes)).sum().clamp(min=1)
+        normalizer = 0.9 * self.loss_normalizer + 0.1 * count
+        if not pseudo and (not whole or whole.ends_here):
             self.loss_normalizer = mean_over_ranks(normalizer)
         targets = positive.float()
         if self.iou_aware:

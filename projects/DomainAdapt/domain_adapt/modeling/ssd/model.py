@@ -115,10 +115,15 @@ class SSD(DenseDetector):
         sizes = [(image.shape[1], image.shape[2]) for image in images]
         return ImageList((warped - self.pixel_mean) / self.pixel_std, sizes)
 
-    def _warp_factors(self, images: ImageList) -> Tensor:
+    def _warp_factors(self, sizes: list[tuple[int, int]]) -> Tensor:
         """(N, 1, 4): what takes each image's boxes to the warped image."""
-        sides = [[[width, height] * 2] for height, width in images.image_sizes]
+        sides = [[[width, height] * 2] for height, width in sizes]
         return IMAGE_SIZE / self.anchors.new_tensor(sides)
+
+    def count_positives(self, instances: list[Instances]) -> Tensor:
+        boxes = pad_batch([truth.gt_boxes.tensor for truth in instances])
+        boxes = boxes * self._warp_factors([truth.image_size for truth in instances])
+        return (match_anchors(boxes, self.anchors, self.iou_threshold) >= 0).sum()
 
     def forward_training(
         self,
@@ -129,7 +134,7 @@ class SSD(DenseDetector):
         ignore_regions: list[Tensor] | None = None,
         labelled_classes: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        factors = self._warp_factors(images)
+        factors = self._warp_factors(images.image_sizes)
         boxes = pad_batch([truth.gt_boxes.tensor for truth in gt_instances]) * factors
         classes = pad_batch([truth.gt_classes for truth in gt_instances])
         matches = match_anchors(boxes, self.anchors, self.iou_threshold)
@@ -163,7 +168,7 @@ class SSD(DenseDetector):
         self, images: ImageList, features: list[Tensor], predictions: Sequence[list[Tensor]]
     ) -> list[Instances]:
         boxes, scores = self.decode(predictions)
-        boxes = boxes / self._warp_factors(images)
+        boxes = boxes / self._warp_factors(images.image_sizes)
         return list(map(self._suppress, boxes, scores, images.image_sizes))
 
     def candidates(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,6 +4,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
+from domain_adapt.checkpoint.building import Trained
 from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.image_set import ANY_CLASS
@@ -53,14 +54,14 @@ def patch(tmp_path):
     return load_unlabelled(tmp_path)
 
 
-def test_a_second_look_finds_the_object_in_the_same_place(patch):
+def test_augmented_detection_finds_the_object_in_the_same_place(patch):
     found = detection_table(CFG, FindsTheBrightPatch(), patch, augmented=True)
     assert found["xyxy"][0] == pytest.approx([8, 12, 40, 48], abs=0.5)
 
 
-def test_steadiness_is_high_for_a_right_detector_and_0_for_a_blind_one(patch):
+def test_consistency_is_high_for_a_right_detector_and_0_for_a_blind_one(patch):
     right, biased, blind = (
-        judge(CFG, FindsTheBrightPatch(**o), ["a"], patch)
+        judge(Trained(CFG, FindsTheBrightPatch(**o), ("a",)), patch)
         for o in ({}, {"shift": 4}, {"score": 0.1})
     )
     assert right == pytest.approx((100, 1))
@@ -90,7 +91,7 @@ def test_a_box_inside_a_surer_one_of_its_class_is_discounted():
     assert len(discount_nested(table())) == 0
 
 
-def test_a_close_look_mends_a_loose_guess_and_drops_a_false_one(patch):
+def test_detecting_in_crops_mends_a_loose_box_and_drops_a_false_one(patch):
     loose, false = (0, [2, 8, 34, 40], 0, 0.3), (0, [38, 20, 60, 40], 0, 0.2)
     found = detect_in_crops(CFG, FindsTheBrightPatch(), patch, table(loose, false))
     assert found["score"] == pytest.approx([0.9])

@@ -5,19 +5,21 @@ from functools import partial
 
 import pytest
 import torch
-from domain_adapt.engine.stages import plan_stages
 
 from domain_adapt import InputError
 from domain_adapt.checkpoint.weights import read_weights
-from domain_adapt.config.io import load_config
+from domain_adapt.config.io import load_config, merge
 from domain_adapt.engine import trainer
 from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.engine.solver import lr_factor
 from domain_adapt.errors import DivergedError, StoppedError
 from domain_adapt.methods import METHODS
 from domain_adapt.modeling.baselines.adversarial import PixelAdversarial
-from domain_adapt.recipes import budget
+from domain_adapt.recipes import timing
+from domain_adapt.recipes.run import Run
 from domain_adapt.recipes.run_folder import RunFolder
+from domain_adapt.recipes.schedule import divide_steps
+from domain_adapt.recipes.stages import list_stages
 from helpers import EAGER, assert_same_weights, write
 
 
@@ -90,7 +92,7 @@ def test_resuming_something_else_names_the_difference(adapt, pair, tmp_path):
 
 def test_minutes_become_a_saved_plan_of_steps(adapt, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        budget, "_seconds_a_step", lambda trainer, _: 1000.0 * len(trainer.model.views)
+        timing, "seconds_a_step", lambda trainer, _: 1000.0 * len(trainer.model.views)
     )
     stop_after(3, monkeypatch)
     with pytest.raises(StoppedError):
@@ -138,17 +140,26 @@ def test_lasting_divergence_stops_and_names_the_term_and_the_images(adapt, tmp_p
     assert torch.load(tmp_path / "checkpoints/adapt/state.pth")["next_step"] == 3
 
 
-def test_accumulation_uses_the_whole_batch(adapt, tmp_path):
+@pytest.mark.parametrize(
+    ("config", "steps", "batch"), [("Base-RetinaNet-R18.yaml", 3, 4), ("Base-SSD300.yaml", 1, 2)]
+)
+def test_accumulation_equals_the_large_batch(adapt, config, steps, batch, tmp_path):
+    opts = ["SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 0.01, "SOLVER.IMS_PER_BATCH", batch]
+    opts += ["SOLVER.CLIP_GRADIENTS.ENABLED", False, "SOLVER.WEIGHT_DECAY", 0]
+    opts += ["MODEL.TIMM.NAME", "vgg16.tv_in1k"] * ("SSD" in config)
+    options = {"steps": steps, "method": "source-only", "config_file": config}
+    results = []
     for passes in 1, 2:
-        adapt(tmp_path / str(passes), "SOLVER.ACCUMULATE", passes, steps=1, method="swda")
-    whole, parts = (RunFolder(tmp_path / name).read_metrics()[0] for name in "12")
-    assert parts["loss_pixel_adv"] == pytest.approx(whole["loss_pixel_adv"])
-    assert parts["loss_image_adv"] != whole["loss_image_adv"]
+        adapt(tmp_path / str(passes), *opts, "SOLVER.ACCUMULATE", passes, **options)
+        results.append(read_weights(str(tmp_path / str(passes) / "model_final.pth")).state)
+    start = Run(load_config(tmp_path / "1/config.yaml"), resume=True).initial.state
+    whole, parts = (torch.cat([(own[k] - start[k]).flatten() for k in start]) for own in results)
+    assert (whole - parts).norm() < 1e-2 * whole.norm()
 
 
 @pytest.mark.parametrize("total", [1, 2, 7, 1000])
 def test_stages_divide_the_steps(total):
-    burn_in, adapting = plan_stages(load_config("methods/i3net.yaml"), total)
+    burn_in, adapting = divide_steps(load_config("methods/i3net.yaml"), total)
     assert [*burn_in.steps, *adapting.steps] == list(range(total))
     assert len(burn_in.steps) == int(0.4 * total)
     assert (burn_in.cfg.ADAPT.TERMS, len(adapting.cfg.ADAPT.TERMS)) == ([], 4)
@@ -159,3 +170,22 @@ def test_the_papers_schedule_scales_with_the_run():
     factors = [lr_factor(solver, step, 72380) for step in (80, 160, 51690, 51710)]
     assert factors == pytest.approx([0.5, 1, 1, 0.1], rel=0.01)
     assert [lr_factor(solver, step, 70) for step in (14, 49, 51)] == pytest.approx([1, 1, 0.1])
+
+
+def test_the_config_cannot_change_once_it_is_resolved(finished_run):
+    run = Run(load_config(finished_run / "config.yaml"), resume=True)
+    for cfg in run.cfg, *(stage.cfg for stage in list_stages(run.cfg, 10)):
+        with pytest.raises(AttributeError, match="immutable"):
+            cfg.SOLVER.BASE_LR = 1.0
+        with pytest.raises(AttributeError, match="immutable"):
+            merge(cfg, {"SOLVER.BASE_LR": 1.0})
+
+
+@pytest.mark.parametrize(
+    ("name", "factors"),
+    [("WarmupCosineLR", [1, 0.8536, 0.5, 0.1464]), ("WarmupHalfLinearLR", [1, 1, 1, 0.5])],
+)
+def test_the_curves_of_the_rate(name, factors):
+    opts = ["SOLVER.LR_SCHEDULER_NAME", name, "SOLVER.WARMUP_ITERS", 0]
+    solver = load_config("Base-Schedule.yaml", opts).SOLVER
+    assert [lr_factor(solver, step, 4) for step in range(4)] == pytest.approx(factors, abs=1e-4)

@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
 
 from domain_adapt.ops.cpu_convolutions import FastConvolutions
+from helpers import tiny_model
 
 
 def assert_equals_pytorchs(conv, maps, method):
@@ -52,3 +55,27 @@ def test_other_convolutions_are_left_alone(options):
         result = conv(maps)
     assert result.equal(conv(maps))
     assert_equals_pytorchs(conv, maps, "ConvolutionBackward")
+
+
+@pytest.mark.parametrize(
+    ("options", "method"), [({"padding": 1}, "Winograd"), ({"stride": 2}, "DirectConv")]
+)
+def test_second_derivatives_equal_pytorchs(options, method):
+    conv, maps = nn.Conv2d(64, 64, 3, **options), torch.randn(1, 64, 56, 56, requires_grad=True)
+    results = []
+    for context in FastConvolutions(), nullcontext():
+        with context:
+            result = conv(maps)
+        assert (method in result.grad_fn.name()) == (not results)
+        (slope,) = torch.autograd.grad(result.tanh().sum(), maps, create_graph=True)
+        results.append(torch.autograd.grad(slope.square().sum(), [maps, *conv.parameters()]))
+    for ours, exact in zip(*results, strict=True):
+        assert (ours - exact).abs().max() < 1e-3 * exact.abs().max()
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_they_can_be_turned_off(fast):
+    detector = tiny_model("Base-RetinaNet-R18.yaml", "MODEL.FAST_CPU_CONV", fast).detector
+    with detector.fast_math():
+        result = nn.Conv2d(128, 128, 3, padding=1)(torch.randn(2, 128, 16, 16))
+    assert ("Winograd" in result.grad_fn.name()) == fast

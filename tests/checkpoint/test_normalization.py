@@ -7,8 +7,8 @@ from domain_adapt import export
 from domain_adapt.checkpoint.normalization import normalize_for_trunk
 from domain_adapt.checkpoint.weights import read_weights
 from domain_adapt.config.io import load_config
-from domain_adapt.engine import recipe
 from domain_adapt.methods import CONFIGS
+from domain_adapt.recipes import resolving
 from domain_adapt.workflows.trained import detector_config, load_trained
 from helpers import STOCK_BACKBONE, TINY
 
@@ -72,7 +72,7 @@ def test_every_copy_of_the_detector_has_them(adapt, pretrained, tmp_path):
 def test_a_run_with_other_values_keeps_them(adapt, pretrained, tmp_path, monkeypatch):
     options = {"method": "source-only", "steps": 2}
     with monkeypatch.context() as patch:
-        patch.setattr(recipe, "normalize_for_trunk", lambda *_: None)
+        patch.setattr(resolving, "normalize_for_trunk", lambda *_: None)
         adapt(tmp_path / "old", *pretrained, **options)
     adapt(tmp_path / "old", *pretrained, resume=True, **options)
     adapt(tmp_path / "new", *pretrained, weights=tmp_path / "old/model_final.pth", **options)

@@ -7,8 +7,9 @@ from detectron2.config import get_cfg
 
 from domain_adapt import InputError, add_domain_adapt_config
 from domain_adapt.config.io import flatten, load_config, portable_settings, to_yaml
+from domain_adapt.files import read_yaml
 from domain_adapt.methods import CONFIGS
-from helpers import write
+from helpers import ROOT, write
 
 SMALL = "Base-RetinaNet-R18.yaml"
 
@@ -93,3 +94,17 @@ def test_a_newer_detectron2s_keys_load_only_where_they_change_nothing(tmp_path):
 def test_a_base_loop_is_refused(tmp_path):
     with pytest.raises(InputError, match="leads back"):
         load_config(write(tmp_path / "a.yaml", "_BASE_: a.yaml"))
+
+
+def test_a_config_that_the_release_saved_opens_whole():
+    """Never write the fixture again: it stands for the configs that users have."""
+    file = ROOT / "tests/fixtures/format_1_auto.yaml"
+    saved, cfg = flatten(read_yaml(file)), load_config(file)
+    assert (saved.pop("DATALOADER.NUM_WORKERS"), cfg.DATALOADER.AUTO_WORKERS) == (-1, True)
+    del saved["VERSION"]
+    assert portable_settings(cfg).items() >= saved.items()
+    assert cfg.ADAPT.GUARD.HELD_OUT == 0
+
+
+def test_a_base_is_found_among_the_shipped_configs(tmp_path):
+    assert load_config(write(tmp_path / "a.yaml", "_BASE_: methods/auto.yaml")).ADAPT.SELECT
