@@ -60,7 +60,7 @@ def test_yolo_scores_outlines_and_keypoints(line, extra, tmp_path):
     [
         ("2 .5 .5 .1 .1", "names no class 2"),
         ("1 9 12 10 12", "not pixels"),
-        ("1 0,5 0,5 0,1 0,1", "0,5"),
+        ("1 .5 .5 .1 wide", "wide"),
         ("1 .5", "1 .5"),
     ],
 )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+from xml.etree import ElementTree
 
 import yaml
 
@@ -23,13 +24,32 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-def read_lines(path: Path) -> list[str]:
-    """The stripped lines of a UTF-8 file, blank ones left out."""
+def read_text(path: Path) -> str:
     try:
-        lines = read_bytes(path).decode("utf-8-sig").splitlines()
+        return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    return [line.strip() for line in lines if line.strip()]
+
+
+def read_lines(path: Path) -> list[str]:
+    """The stripped lines of a UTF-8 file, blank ones left out."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def read_start(path: Path, count: int = 2**16) -> bytes:
+    """Enough of a file to tell its kind by, with UTF-16's zero bytes taken out."""
+    try:
+        with path.open("rb") as file:
+            return file.read(count).replace(b"\0", b"")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(read_bytes(path).lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{path}: cannot be read ({error}). Mend or remove it.") from None
 
 
 def read_json(path: Path) -> Any:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError, require_choice
+from ..errors import InputError, listing, require_choice
 from .formats.base import RawImage, Reading
-from .image_set import ANY_CLASS, BOX, ImageSet, Problem, pack_paths
+from .image_set import BOX, ImageSet, Problem, pack_paths
 from .images import ImageError, ImageInfo, turn_boxes_upright
 from .inspection import inspect_images
+from .mending import ignore_doubtful, number_classes, settle_corners, without_repeats
 
 _SKIP_MEND = "To leave bad images out, set DATASETS.SKIP_BAD_IMAGES True."
 
@@ -25,24 +26,31 @@ class ReadOptions:
 def check_reading(origin: str, reading: Reading, options: ReadOptions) -> ImageSet:
     """The usable images and boxes, with every problem that was found."""
     problems = list(reading.problems)
+    if reading.non_boxes:
+        kinds = listing(f"{count} {kind}" for kind, count in reading.non_boxes.items())
+        problems.append(Problem(origin, f"left out shapes that give no box: {kinds}."))
     usable = _usable_images(origin, reading.images, options, problems)
     images, infos = [image for image, _ in usable], [info for _, info in usable]
     sizes = np.array([info[:2] for info in infos], dtype=int).reshape(-1, 2)
 
     named = sorted({box.name for image in images for box in image.boxes if box.name is not None})
-    class_names = tuple(dict.fromkeys([*reading.class_names, *named]))
-    labels = {None: ANY_CLASS} | {name: label for label, name in enumerate(class_names)}
+    class_names, labels = number_classes(origin, [*reading.class_names, *named], problems)
     rows = (
         (index, box.xyxy, labels[box.name], box.ignore, box.difficult, box.area, False)
         for index, image in enumerate(images)
         for box in image.boxes
     )
     boxes = np.fromiter(rows, dtype=BOX)
+    scores = np.fromiter((box.score for image in images for box in image.boxes), float)
+    ignore_doubtful(origin, boxes, scores, problems)
+    if reading.may_be_corners:
+        stated = np.array([image.size or info[:2] for image, info in usable]).reshape(-1, 2)
+        settle_corners(origin, boxes, stated, problems)
     if reading.relative:
         boxes["xyxy"] *= np.tile(sizes, 2)[boxes["image"]]
     else:
         _turn_upright(boxes, usable, options.exif_boxes, problems)
-    boxes = _usable_boxes(origin, boxes, images, sizes, problems)
+    boxes = without_repeats(_usable_boxes(origin, boxes, images, sizes, problems), images, problems)
 
     ids = [index if image.id is None else image.id for index, image in enumerate(images)]
     return ImageSet(

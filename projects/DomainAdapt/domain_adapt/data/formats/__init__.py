@@ -1,13 +1,17 @@
 """One reader a format, and recognising the format from a path."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...errors import InputError
+from ..image_set import fold
 from ..images import is_image
-from . import cityscapes, coco, init, kitti, voc, yolo
+from . import cityscapes, coco, cvat, init, kitti, label_studio, labelme, table, voc, yolo
 from .base import RawImage, Reading, list_files, photographs, require_one_split
+from .unknown import KNOWN, report_unknown
+from .yolo_description import DESCRIPTION_SUFFIXES
 
-_FOLDER_READERS = [form.read_folder for form in (cityscapes, coco, voc, kitti, init, yolo)]
+_FORMATS = (cityscapes, coco, voc, kitti, init, yolo, labelme, cvat, label_studio, table)
 
 
 def read_annotations(path: Path) -> Reading:
@@ -15,8 +19,28 @@ def read_annotations(path: Path) -> Reading:
     if not path.is_dir():
         return _read_file(path)
     files = list_files(path)
-    readings = (read_folder(path, files) for read_folder in _FOLDER_READERS)
-    return next(filter(None, readings), None) or _bare_images(path, files)
+    reading = _best(form.read_folder(path, files) for form in _FORMATS) or _bare_images(path, files)
+    if not reading.holds_labels:
+        if not reading.is_refused:
+            report_unknown(reading, path, files)
+    elif stems := {fold(Path(i.name).stem) for i in reading.images if not i.label_file}:
+        # An image that was taken for a background may have its labels in another format.
+        report_unknown(reading, path, (file for file in files if fold(file.stem) in stems))
+    return reading
+
+
+def _best(readings: Iterable[Reading | None]) -> Reading | None:
+    """The first with labels. Predictions do not stand in for labels that need mending."""
+    others = []
+    for reading in filter(None, readings):
+        if reading.holds_labels:
+            return reading
+        others.append(reading)
+    return max(
+        others,
+        key=lambda own: (own.is_refused, any(image.boxes for image in own.images)),
+        default=None,
+    )
 
 
 def read_unlabelled(path: Path) -> Reading:
@@ -28,17 +52,34 @@ def _read_file(file: Path) -> Reading:
     suffix = file.suffix.lower()
     if is_image(file):
         return Reading("images", [RawImage(str(file), file.name)])
-    if suffix == ".json":
-        return coco.read_file(file)
-    if suffix == ".xml":
-        return voc.read_files([file], file.parent)
-    if suffix == ".txt" and "ImageSets" in file.parts:
-        return voc.read_split(file)
-    if suffix == ".txt" and init.holds_records(file):
-        return init.read_files([file])
-    if suffix in (".txt", *yolo.DESCRIPTION_SUFFIXES) and (reading := yolo.read_file(file)):
-        return reading
-    raise InputError(f"{file}: not an annotation file or an image. Give one, or a folder.")
+    reading = None
+    if suffix == ".json" and labelme.holds_shapes(file):
+        reading = labelme.read_files([file], file.parent)
+    elif suffix == ".json":
+        reading = (label_studio if label_studio.holds_tasks(file) else coco).read_file(
+            file, file.parent
+        )
+    elif suffix == ".xml" and cvat.holds_annotations(file):
+        reading = cvat.read_file(file, file.parent)
+    elif suffix == ".xml":
+        reading = voc.read_files([file], file.parent)
+    elif suffix in table.SUFFIXES:
+        reading = table.read_file(file, file.parent)
+    elif suffix in DESCRIPTION_SUFFIXES:
+        reading = yolo.read_file(file)
+    elif suffix == ".txt" and init.holds_records(file):
+        reading = init.read_files([file])
+    elif suffix == ".txt":
+        readers = [yolo.read_file, voc.read_split]
+        reading = _best(
+            read(file) for read in (readers[::-1] if "ImageSets" in file.parts else readers)
+        )
+    if reading is None or not (reading.images or reading.problems):
+        raise InputError(
+            f"{file}: not an annotation file, a list with labels near it, or an image. Give one, "
+            f"or a folder. The formats are {KNOWN}."
+        )
+    return reading
 
 
 def _bare_images(folder: Path, files: list[Path]) -> Reading:

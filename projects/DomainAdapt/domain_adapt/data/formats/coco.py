@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from detectron2.structures import BoxMode
+from pycocotools import mask as rle
 
-from ...errors import InputError
 from ...files import read_bytes, read_json
-from .base import ImageFinder, RawBox, RawImage, Reading, require_one, with_suffix
+from .base import RawBox, RawImage, Reading, expecting, read_one_of, with_suffix
+from .finding import find_images
+from .shapes import extent, turned_box
+from .values import AmbiguousNumberError, class_name_of, coordinates, is_set, score_of, stated_size
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:
-    candidates = [file for file in with_suffix(files, ".json") if _lists_images(file)]
-    return read_file(require_one(folder, candidates)) if candidates else None
+    return read_one_of(folder, list(filter(_lists_images, with_suffix(files, ".json"))), read_file)
 
 
 def _lists_images(file: Path) -> bool:
@@ -22,15 +25,11 @@ def _lists_images(file: Path) -> bool:
     return b'"images"' in content and b'"file_name"' in content
 
 
-def read_file(file: Path) -> Reading:
-    content = read_json(file)
-    try:
-        return _read(file, content)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{file}: not a COCO file ({cause}). It needs `images`, `annotations` and `categories`."
-        ) from None
+def read_file(file: Path, folder: Path) -> Reading:
+    with expecting(file, "COCO", "It needs `images`, `annotations` and `categories`."):
+        reading = _read(file, read_json(file))
+    find_images(reading.images, file, folder)
+    return reading
 
 
 def id_key(value: Any) -> str:
@@ -44,16 +43,16 @@ def _read(file: Path, content: Any) -> Reading:
     reading.category_names = _categories(content.get("categories") or [], annotations)
     reading.class_names = list(dict.fromkeys(reading.category_names.values()))
 
-    finder, roots, label_file = ImageFinder(), _image_roots(file), str(file)
+    label_file, mode = str(file), content.get("bbox_mode")
+    reading.may_be_corners = mode is None and not (annotations and "bbox_mode" in annotations[0])
     images: dict[str, RawImage] = {}
     for entry in content["images"]:
         name, key = str(entry["file_name"]), id_key(entry["id"])
         if key in images:
             reading.report(file, f"two images have the id {key}. Give each its own.", fatal=True)
-        width, height = (round(float(entry.get(side) or 0)) for side in ("width", "height"))
-        size = (width, height) if width and height else None
+        size = stated_size(entry.get("width"), entry.get("height"))
         image_id = entry["id"] if isinstance(entry["id"], int) else key
-        images[key] = RawImage(finder.find(name, roots), name, label_file, image_id, size)
+        images[key] = RawImage(None, name, label_file, image_id, size)
     reading.images = list(images.values())
 
     for entry in annotations:
@@ -67,16 +66,38 @@ def _read(file: Path, content: Any) -> Reading:
             message = f"a box of {image.name} has category {category}. Add that to `categories`."
             reading.report(file, message, fatal=True)
         else:
-            crowd = str(entry.get("iscrowd")).lower() in ("1", "1.0", "true")
-            area = float(entry.get("area") or 0)
-            image.boxes.append(RawBox(corners(entry.get("bbox")), class_name, crowd, area=area))
+            crowd, area = is_set(entry.get("iscrowd")), float(entry.get("area") or 0)
+            score = score_of(entry["score"]) if "score" in entry else math.nan
+            image.boxes.append(RawBox(_box(entry, mode), class_name, crowd, False, area, score))
     return reading
+
+
+def _box(entry: Any, mode: Any) -> tuple[float, ...]:
+    bbox = entry.get("bbox")
+    if not bbox and (outline := entry.get("segmentation")):
+        if not isinstance(outline, dict):
+            values = coordinates(np.hstack(outline).tolist())
+            return extent(values[::2], values[1::2])
+        is_packed = isinstance(outline["counts"], str)
+        return corners(
+            rle.toBbox(outline if is_packed else rle.frPyObjects(outline, *outline["size"]))
+        )
+    if (mode := entry.get("bbox_mode", mode)) is not None:  # Detectron2's addition to the format
+        stated = BoxMode[mode.rpartition(".")[2]] if isinstance(mode, str) else BoxMode(mode)
+        if stated in (BoxMode.XYXY_REL, BoxMode.XYWH_REL):
+            raise ValueError(f"its bbox_mode is {stated.name}, not one in pixels")
+        return tuple(BoxMode.convert(coordinates(bbox), stated, BoxMode.XYXY_ABS))
+    if "attributes" in entry and isinstance(attributes := entry["attributes"], dict):  # CVAT's
+        return turned_box(corners(bbox), float(attributes.get("rotation") or 0))
+    return corners(bbox)
 
 
 def corners(bbox: Any) -> tuple[float, ...]:
     """NaN for what is not four numbers, which is then reported like any unusable box."""
     try:
-        x, y, width, height = map(float, bbox)
+        x, y, width, height = coordinates(bbox)
+    except AmbiguousNumberError:
+        raise
     except (TypeError, ValueError):
         return (math.nan,) * 4
     return x, y, x + width, y + height
@@ -87,23 +108,13 @@ def _categories(categories: list[Any], annotations: list[Any]) -> dict[str, str]
     used = {id_key(entry["category_id"]) for entry in annotations}
     parents = {c.get("supercategory") for c in categories if c.get("supercategory") != c["name"]}
     names = {
-        id_key(category["id"]): str(category["name"]).strip()
+        id_key(category["id"]): class_name_of(category["name"])
         for category in categories
         if id_key(category["id"]) in used or category["name"] not in parents
     }
     if len({id_key(category["id"]) for category in categories}) < len(categories):
         raise ValueError("two categories have one id")
     return dict(sorted(names.items(), key=lambda item: (len(item[0]), item[0])))
-
-
-def _image_roots(file: Path) -> list[Path]:
-    """For annotations/instances_val2017.json, these include images/ and val2017/."""
-    split = file.stem.rpartition("_")[2]
-    folders = [f"images/{split}", split, "", "images", "JPEGImages", "data"]
-    bases = [file.parent]
-    if file.parent.name.lower() in ("annotations", "annotation", "labels"):
-        bases.append(file.parent.parent)
-    return [base / folder for base in bases for folder in folders if (base / folder).is_dir()]
 
 
 def as_coco(

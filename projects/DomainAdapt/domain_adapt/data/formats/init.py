@@ -7,15 +7,16 @@ a zero; the number of boxes; and a line a box: label, x1, y1, x2, y2.
 import re
 from pathlib import Path
 
-from ...files import read_lines
-from .base import ImageFinder, RawBox, RawImage, Reading, with_suffix
+from ...files import read_lines, read_start
+from .base import RawBox, RawImage, Reading, with_suffix
+from .finding import ImageFinder
+from .values import numbers
 
 CLASSES = {"1": "car", "2": "speed-limit sign", "3": "person"}
 
 
 def holds_records(file: Path) -> bool:
-    with file.open("rb") as start:
-        return bool(re.match(rb"(\xef\xbb\xbf)?\s*#\s*\d+\s*[\r\n]", start.read(64)))
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*#\s*\d+\s*[\r\n]", read_start(file, 64)))
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:
@@ -31,7 +32,7 @@ def read_files(files: list[Path]) -> Reading:
                 _, name, shape, _, count, *rows = record.splitlines()
                 _, height, width = map(int, shape.split()[:3])
                 boxes = [
-                    RawBox((float(x1), float(y1), float(x2), float(y2)), CLASSES[label])
+                    RawBox(tuple(numbers([x1, y1, x2, y2])), CLASSES[label])
                     for label, x1, y1, x2, y2, *_ in map(str.split, rows)
                 ]
                 if len(boxes) != int(count):

@@ -4,14 +4,16 @@ from pathlib import Path
 
 from ...files import read_bytes
 from .base import (
-    ImageFinder,
     RawBox,
     RawImage,
     Reading,
+    photographs,
     require_one_split,
     twin_folders,
     with_suffix,
 )
+from .finding import ImageFinder
+from .values import numbers, trailing_score
 
 _LABEL_FOLDERS = {"label_2", "labels"}
 
@@ -25,19 +27,25 @@ def read_folder(folder: Path, files: list[Path]) -> Reading | None:
         return None
     require_one_split(folder, label_files)
     reading, finder = Reading("kitti"), ImageFinder()
+    roots = {
+        parent: twin_folders(parent, _LABEL_FOLDERS, ["image_2", "images"])
+        for parent in {file.parent for file in label_files}
+    }
     for file in label_files:
-        path = finder.find(
-            file.stem, twin_folders(file.parent, _LABEL_FOLDERS, ["image_2", "images"])
-        )
+        path = finder.find(file.stem, roots[file.parent])
         name = Path(path).name if path else file.stem
         reading.images.append(
             RawImage(path, name, str(file), boxes=reading.parse_lines(file, _box))
         )
+    places = {root for twins in roots.values() for root in twins}
+    reading.report_unlabelled((i for i in photographs(files) if i.parent in places), "label file")
     return reading
 
 
 def _box(fields: list[str]) -> RawBox:
     if len(fields) not in (15, 16):  # results add a score
         raise ValueError(f"it has {len(fields)} fields, not 15")
-    xyxy = tuple(map(float, fields[4:8]))
-    return RawBox(xyxy, None, ignore=True) if fields[0] == "DontCare" else RawBox(xyxy, fields[0])
+    xyxy = tuple(numbers(fields[4:8]))
+    if fields[0].lower() == "dontcare":
+        return RawBox(xyxy, None, ignore=True)
+    return RawBox(xyxy, fields[0], score=trailing_score(fields[15:]))
