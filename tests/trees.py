@@ -1,4 +1,4 @@
-"""Small trees in the layouts of the standard data sets."""
+"""Small trees in the layouts of the standard data sets, and labelling tools' files."""
 
 import numpy as np
 from PIL import Image
@@ -12,6 +12,29 @@ def kitti_line(name):
 
 def init_record(name):
     return f"# 0\n{name}\n3 30 40 0\n0\n1\n1 4 6 14 18\n"
+
+
+def labelme_content(*shapes, **fields):
+    entries = [
+        {"label": "dog", "shape_type": kind, "points": own, **fields} for kind, own in shapes
+    ]
+    return {"shapes": entries, "imagePath": "..\\stale.jpg", "imageWidth": 40, "imageHeight": 30}
+
+
+def cvat_xml(shapes):
+    labels = "".join(
+        f"<label><name>{name}</name><type>{kind}</type></label>"
+        for name, kind in [("cat", "any"), ("day", "tag"), ("dog", "any")]
+    )
+    return (
+        f"<annotations><meta><job><labels>{labels}</labels></job></meta>"
+        f'<image id="0" name="a.jpg" width="40" height="30">{shapes}</image></annotations>'
+    )
+
+
+def label_studio_task(*values, image="a.jpg"):
+    results = [{"original_width": 40, "original_height": 30, "value": value} for value in values]
+    return {"data": {"image": image}, "annotations": [{"result": results}]}
 
 
 def save_cityscapes(root, split):

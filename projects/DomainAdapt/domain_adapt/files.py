@@ -60,10 +60,13 @@ def read_json(path: Path) -> Any:
 
 
 def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> dict[Any, Any]:
+    text = read_bytes(path)
     try:
-        content = yaml.load(read_bytes(path), loader)
+        content = yaml.load(text, loader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: not plain YAML. {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split())
+        hint = " Replace its no-break spaces with plain ones." * ("\xa0".encode() in text)
+        raise InputError(f"{path}: not plain YAML.{hint} {cause}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected lines of `key: value`.")
     return content

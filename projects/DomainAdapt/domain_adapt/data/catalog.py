@@ -115,22 +115,27 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def inspect(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
+def inspect(
+    data: str | Path, options: ReadOptions = DEFAULT_OPTIONS, *, needs_labels: bool = True
+) -> ImageSet:
     """Reads a set, and collects its problems instead of raising them."""
     name = catalog_name(data)
     with _collector_paused():
-        images = check_reading(name, _read(name, labelled=True), options)
+        reading = _read(name, labelled=True)
+        if reading.format == "images" and not needs_labels:  # labels of an unknown kind are named
+            reading.problems = [problem._replace(fatal=False) for problem in reading.problems]
+        images = check_reading(name, reading, options)
     files = MetadataCatalog.get(name).get("files")
     return map_classes(files.class_map, images) if files and files.class_map else images
 
 
 def load_any(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
     """A set with its boxes, if it has any."""
-    return _accept(inspect(data, options))
+    return _accept(inspect(data, options, needs_labels=False))
 
 
 def load_labelled(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> ImageSet:
-    images = load_any(data, options).require_boxes()
+    images = _accept(inspect(data, options)).require_boxes()
     metadata = MetadataCatalog.get(images.origin)
     if metadata.get("files"):
         vars(metadata)["thing_classes"] = list(images.class_names)  # set() refuses relabelled files

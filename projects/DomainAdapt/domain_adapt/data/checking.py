@@ -1,5 +1,6 @@
 """Checks annotations against their images, so that no fault waits to show until mid-run."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,8 +34,8 @@ def check_reading(origin: str, reading: Reading, options: ReadOptions) -> ImageS
     images, infos = [image for image, _ in usable], [info for _, info in usable]
     sizes = np.array([info[:2] for info in infos], dtype=int).reshape(-1, 2)
 
-    named = sorted({box.name for image in images for box in image.boxes if box.name is not None})
-    class_names, labels = number_classes(origin, [*reading.class_names, *named], problems)
+    uses = Counter(box.name for image in images for box in image.boxes if box.name is not None)
+    class_names, labels = number_classes(origin, reading.class_names, uses, problems)
     rows = (
         (index, box.xyxy, labels[box.name], box.ignore, box.difficult, box.area, False)
         for index, image in enumerate(images)

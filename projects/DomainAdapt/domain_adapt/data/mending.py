@@ -1,7 +1,7 @@
 """Faults that show only in a whole set's boxes, whatever its format."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,21 +14,32 @@ SURE_SCORE = 0.5  # from here on, a detector holds a box more likely right than 
 
 
 def number_classes(
-    origin: str, names: Sequence[str], problems: list[Problem]
+    origin: str, declared: Sequence[str], uses: Counter[str], problems: list[Problem]
 ) -> tuple[tuple[str, ...], dict[str | None, int]]:
-    """The classes, and each name's label. Names that look the same are one class. Those that
-    differ in case stay apart, as the letters A and a must."""
-    classes: dict[str, int] = {}
-    labels: dict[str | None, int] = {None: ANY_CLASS}
-    for name in names:
-        labels[name] = classes.setdefault(unicodedata.normalize("NFC", name.strip()), len(classes))
+    """The classes, and each name's label. A name that was typed box by box is one class in any
+    letter case. Declared classes stay apart, as do single letters such as A and a."""
+    spellings = {name: _clean(name) for name in declared}
+    exact = set(spellings.values())
+    usual = {fold(name): name for name in spellings.values()}
+    for name, _ in uses.most_common():
+        clean = _clean(name)
+        is_own = clean in exact or len(clean) == 1
+        spellings[name] = clean if is_own else usual.setdefault(fold(clean), clean)
+    ordered = [*(spellings[name] for name in declared), *sorted(spellings.values())]
+    classes = {name: label for label, name in enumerate(dict.fromkeys(ordered))}
+    labels = {None: ANY_CLASS} | {name: classes[own] for name, own in spellings.items()}
     alike = defaultdict(list)
     for name in classes:
-        alike[fold(unicodedata.normalize("NFKC", name)).rstrip(".,;")].append(name)
+        if len(name) > 1:
+            alike[fold(unicodedata.normalize("NFKC", name)).rstrip(".,;")].append(name)
     if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
         message = f"has classes of nearly one name: {listing(twins)}. --class-map can merge them."
         problems.append(Problem(origin, message))
     return tuple(classes), labels
+
+
+def _clean(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\0", "").strip())
 
 
 def ignore_doubtful(

@@ -76,6 +76,8 @@ class Reading:
 
     def report_unlabelled(self, images: Iterable[str | Path], lacking: str) -> None:
         """Where a format marks its backgrounds, any other image may be unfinished work."""
+        if self.is_refused:  # the file that was refused may be theirs
+            return
         labelled = {image.path for image in self.images}
         for image in images:
             if str(image) not in labelled:

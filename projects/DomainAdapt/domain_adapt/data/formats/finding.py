@@ -26,7 +26,7 @@ class ImageFinder:
 
     def __init__(self) -> None:
         self._indexes: dict[str, NameIndex] = {}
-        self._places: dict[tuple[str | Path, ...], list[str]] = {}
+        self._places: dict[tuple[object, ...], list[str]] = {}
 
     def find(self, name: str, roots: Sequence[Path]) -> str | None:
         prefix, _, own = name.strip().replace("\\", "/").rpartition("/")

@@ -37,7 +37,7 @@ def read_folder(folder: Path, files: list[Path]) -> Reading | None:
     ]
     require_one_split(folder, label_files)
     reading = read_files(label_files, folder)
-    reading.report_unlabelled(images, "JSON file that could be read")
+    reading.report_unlabelled(images, "JSON file")
     return reading
 
 

@@ -19,6 +19,7 @@ from .shapes import Corners, from_centre, turned_box
 from .values import class_name_of, coordinates, is_set, numbers, score_of, stated_size
 
 SUFFIXES = (".csv", ".tsv")
+NEEDS = "A table needs a header with filename, class, xmin, ymin, xmax and ymax."
 # A column's headings, the likeliest first, less case, spaces and punctuation.
 _HEADINGS = {
     "image": "filename imagepath imagename filepath imagefile image file path img imageid frame",
@@ -86,10 +87,7 @@ def _is_keras_row(row: list[str]) -> bool:
 
 def read_file(file: Path, folder: Path) -> Reading:
     if not (layout := _layout(file)):
-        raise InputError(
-            f"{file}: not a table of boxes. It needs a header with filename, class, xmin, ymin, "
-            "xmax and ymax."
-        )
+        raise InputError(f"{file}: not a table of boxes. {NEEDS}")
     reading, rows = Reading("csv"), _rows(read_text(file), layout.separator)
     images: dict[str, RawImage] = {}
     try:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from ...errors import listing
 from ...files import read_start
+from ..image_set import fold
 from .base import Reading, with_suffix
+from .table import NEEDS, SUFFIXES
 
 KNOWN = "COCO, VOC, YOLO, KITTI, Cityscapes, INIT, LabelMe, CVAT, Label Studio and CSV"
 _DATA = (".json", ".jsonl", ".ndjson", ".geojson", ".manifest", ".odgt", ".xml", ".csv", ".tsv")
@@ -17,6 +19,7 @@ _BOX_WORDS = re.compile(
     rb"""|"(points|coordinates|\w*boxes|annotations?)"|<box\b""",
     re.IGNORECASE,
 )
+_LABEL_NAMES = re.compile(r"label|annot|box|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 _FOUR_NUMBERS = re.compile(rb"(?<![\w.:-])-?\d[\d.]*+(e-?\d+)?([ \t,;]++-?\d[\d.]*+(e-?\d+)?){3}")
 
 
@@ -25,20 +28,29 @@ def report_unknown(reading: Reading, folder: Path, files: Iterable[Path]) -> Non
     used = {image.label_file for image in reading.images} | {p.file for p in reading.problems}
     candidates = with_suffix(files, ".txt", *_DATA, *_RECORDS, *_OPAQUE)
     unread = [file for file in candidates if str(file) not in used]
-    plain = list(filter(_holds_boxes, unread))
+    stems = {fold(Path(image.name).stem) for image in reading.images} if unread else set()
+    plain = [file for file in unread if _holds_boxes(file, stems)]
     if named := plain or [file for file in unread if file.suffix.lower() != ".txt"]:
         names = listing(file.relative_to(folder) for file in named)
         message = (
             f"found no labels for these images in {names}. They are empty, in an unknown layout, "
             f"or in none of the formats {KNOWN}. If they are labels, convert them to one."
         )
+        message += f" {NEEDS}" * bool(with_suffix(named, *SUFFIXES))
         reading.report(folder, message, fatal=bool(plain) and not reading.holds_labels)
 
 
-def _holds_boxes(file: Path) -> bool:
+def _holds_boxes(file: Path, image_stems: set[str]) -> bool:
     if (suffix := file.suffix.lower()) in _RECORDS or suffix in _OPAQUE:
         return suffix in _RECORDS
     start = read_start(file, 2**13)
-    if suffix == ".txt":  # Roboflow's notes and licences speak of boxes too
-        return bool(_FOUR_NUMBERS.search(start))
-    return bool(_BOX_WORDS.search(start) or (suffix.endswith("sv") and _FOUR_NUMBERS.search(start)))
+    if suffix != ".txt" and _BOX_WORDS.search(start):  # a README speaks of boxes too
+        return True
+    if suffix not in (".txt", *SUFFIXES) or not _FOUR_NUMBERS.search(start):
+        return False
+    # A sensor's log has rows of numbers as well, but nothing ties it to the images.
+    return bool(
+        fold(file.stem) in image_stems
+        or _LABEL_NAMES.search(f"{file.parent.name}/{file.stem}")
+        or re.search(rb"(?i)\.(jpe?g|png)\b", start)
+    )

@@ -107,7 +107,7 @@ def _pair(images: list[RawImage]) -> tuple[list[list[Path]], list[Path]]:
 
 
 def _holds_boxes(file: Path) -> bool:
-    line = rb"(\xef\xbb\xbf)?\s*\d[-+\d.eE]*+,?+\d*+([\s,]++[-+\d.eE]++(,\d++(?!\.))?+){4}"
+    line = rb"(\xef\xbb\xbf)?\s*\d[-+\d.eE]*([\s,]+[-+\d.eE]+){4}"
     return bool(re.match(line, read_start(file, 512)))
 
 

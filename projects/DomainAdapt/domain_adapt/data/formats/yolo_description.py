@@ -90,7 +90,8 @@ def describe_nearest(folder: Path, levels_up: int = 2) -> Description | None:
 def describe(file: Path) -> Description | None:
     content: dict[str, Any]
     if file.name.lower().endswith(_NAME_LISTS):
-        return Description(file, dict(enumerate(read_lines(file))))
+        lines = read_lines(file)
+        return Description(file, dict(enumerate(lines))) if lines else None
     text = read_bytes(file).replace(b"\0", b"")
     if b"names" not in text and b"nc:" not in text:
         return None
