@@ -89,6 +89,19 @@ def test_an_exact_name_keeps_its_label_file(tmp_path):
     assert [images.name(index) for index in images.boxes["image"]] == ["images/a.jpg"]
 
 
+def test_an_image_takes_its_exact_label_file_first(tmp_path):
+    files = {"labels/A.txt": "0 .5 .5 .1 .1", "data.yaml": NAMES}
+    assert named_boxes(load_labelled(save_tree(save_yolo(tmp_path, "a"), files))) == DOG
+
+
+def test_coco_is_not_taken_for_a_format_whose_words_it_has(tmp_path):
+    content = coco_content()
+    content["images"][0]["original_width"] = 40
+    content["categories"][0]["supercategory"] = "shapes"
+    save_image(tmp_path / "a.jpg")
+    assert named_boxes(load_labelled(write(tmp_path / "a.json", content))) == DOG
+
+
 def test_label_files_with_no_image_are_named(tmp_path):
     lost = {
         "labels/b.txt": YOLO_DOG,

@@ -39,7 +39,7 @@ def read_lines(path: Path) -> list[str]:
 def read_start(path: Path, count: int = 2**16) -> bytes:
     """Enough of a file to tell its kind by, with UTF-16's zero bytes taken out."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             return file.read(count).replace(b"\0", b"")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None

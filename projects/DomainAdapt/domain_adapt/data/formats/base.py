@@ -186,24 +186,38 @@ def require_one_split(folder: Path, files: Iterable[Path]) -> None:
         require_one(folder, list(splits.values()))
 
 
-def twin_folders(folder: Path, old: Iterable[str], new: Iterable[str]) -> list[Path]:
+def twin_folders(
+    folder: Path, old: Iterable[str], new: Iterable[str], paths: "Paths | None" = None
+) -> list[Path]:
     """Where labels/train has its images/train: `folder` with its last `old` part renamed."""
-    parts = folder.parts
+    parts, paths = folder.parts, paths or Paths()
     depths = [depth for depth, part in enumerate(parts) if part.lower() in old]
     return [
-        in_any_case(Path(*parts[:depth]), [name, *parts[depth + 1 :]])
+        Path(paths.join(os.path.join("", *parts[:depth]), [name, *parts[depth + 1 :]]))
         for depth in depths[-1:]
         for name in new
     ]
 
 
-def in_any_case(folder: Path, parts: Iterable[str]) -> Path:
-    """A path below `folder`, with each part spelt as on disk: Windows and macOS take any case."""
-    for part in parts:
-        if not os.path.exists(folder / part) and os.access(folder, os.R_OK):
-            part = next((name for name in list_names(folder) if fold(name) == fold(part)), part)
-        folder /= part
-    return folder
+class Paths:
+    """Spells paths as they are on disk: Windows and macOS take any case. Lists a folder once."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def join(self, folder: str | Path, parts: Sequence[str]) -> str:
+        path = str(folder)
+        if os.path.exists(as_given := os.path.join(path, *parts)):
+            return as_given
+        for part in parts:
+            if path not in self._listings:
+                names = list_names(path) if os.access(path, os.R_OK) else []
+                self._listings[path] = {fold(n): n for n in names} | {n: n for n in names}
+            own = self._listings[path].get(part) or self._listings[path].get(fold(part))
+            if not own and part not in ("", ".", ".."):
+                return as_given
+            path = os.path.join(path, own or part)
+        return path
 
 
 class NameIndex:

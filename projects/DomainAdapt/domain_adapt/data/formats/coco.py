@@ -13,7 +13,7 @@ from ...files import read_bytes, read_json
 from .base import RawBox, RawImage, Reading, expecting, read_one_of, with_suffix
 from .finding import find_images
 from .shapes import extent, turned_box
-from .values import AmbiguousNumberError, class_name_of, coordinates, is_set, score_of, stated_size
+from .values import class_name_of, coordinates, is_set, score_of, stated_size
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:
@@ -95,17 +95,17 @@ def _box(entry: Any, mode: Any) -> tuple[float, ...]:
 def corners(bbox: Any) -> tuple[float, ...]:
     """NaN for what is not four numbers, which is then reported like any unusable box."""
     try:
-        x, y, width, height = coordinates(bbox)
-    except AmbiguousNumberError:
-        raise
+        x, y, width, height = map(float, bbox)
     except (TypeError, ValueError):
-        return (math.nan,) * 4
+        if not isinstance(bbox, list) or len(bbox) != 4:
+            return (math.nan,) * 4
+        x, y, width, height = coordinates(bbox)
     return x, y, x + width, y + height
 
 
 def _categories(categories: list[Any], annotations: list[Any]) -> dict[str, str]:
     """Names by id, in id order, without Roboflow's boxless parent of the real classes."""
-    used = {id_key(entry["category_id"]) for entry in annotations}
+    used = set(map(id_key, {entry["category_id"] for entry in annotations}))
     parents = {c.get("supercategory") for c in categories if c.get("supercategory") != c["name"]}
     names = {
         id_key(category["id"]): class_name_of(category["name"])

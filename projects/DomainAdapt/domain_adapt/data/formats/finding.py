@@ -9,8 +9,8 @@ from ..image_set import fold
 from ..images import is_image
 from .base import (
     NameIndex,
+    Paths,
     RawImage,
-    in_any_case,
     list_files,
     list_names,
     photographs,
@@ -26,6 +26,7 @@ class ImageFinder:
 
     def __init__(self) -> None:
         self._indexes: dict[str, NameIndex] = {}
+        self._paths = Paths()
         self._places: dict[tuple[object, ...], list[str]] = {}
 
     def find(self, name: str, roots: Sequence[Path]) -> str | None:
@@ -49,12 +50,13 @@ class ImageFinder:
         if (key := (prefix, *roots)) not in self._places:
             parts = prefix.split("/")
             folders = dict.fromkeys(
-                os.path.normpath(in_any_case(root, parts[start:]))
+                os.path.normpath(self._paths.join(root, parts[start:]))
                 for start in range(len(parts) + 1)
                 for root in roots
             )
-            for folder in folders.keys() - self._indexes.keys():
-                self._indexes[folder] = NameIndex(filter(is_image, list_names(folder)))
+            for folder in [own for own in folders if own not in self._indexes]:
+                names = list_names(folder) if os.access(folder, os.R_OK) else []  # a mere guess
+                self._indexes[folder] = NameIndex(filter(is_image, names))
             self._places[key] = [folder for folder in folders if self._indexes[folder]]
         return self._places[key]
 
@@ -65,11 +67,16 @@ def _is_copy(near: str, stated: str) -> bool:
     return len(folders) == 1 or os.path.getsize(near) == os.path.getsize(stated)
 
 
-def roots_beside(folder: Path, label_folders: Iterable[str]) -> list[Path]:
-    """Where the images are, for a folder with a label file an image."""
-    twins = twin_folders(folder, label_folders, _IMAGE_FOLDERS)
-    others = [base / name for base in (folder, folder.parent) for name in _IMAGE_FOLDERS[:2]]
-    return [root for root in [folder, *twins, folder.parent, *others] if os.path.isdir(root)]
+def roots_beside(
+    label_files: Iterable[Path], label_folders: Iterable[str]
+) -> dict[Path, list[Path]]:
+    """By folder, where the images are, for a format with a label file an image."""
+    roots, paths = {}, Paths()
+    for folder in {file.parent for file in label_files}:
+        twins = twin_folders(folder, label_folders, _IMAGE_FOLDERS, paths)
+        others = [base / name for base in (folder, folder.parent) for name in _IMAGE_FOLDERS[:2]]
+        roots[folder] = list(filter(os.path.isdir, [folder, *twins, folder.parent, *others]))
+    return roots
 
 
 def find_images(images: Sequence[RawImage], file: Path, folder: Path) -> None:
@@ -100,7 +107,7 @@ def _usual_roots(file: Path, bases: Sequence[Path]) -> list[Path]:
         [file.stem.rpartition("_")[2], file.stem.replace("-", "_").split("_")[0]]
     )
     folders = [*(f"images/{split}" for split in splits), *splits, "", *_IMAGE_FOLDERS]
-    roots = (in_any_case(base, folder.split("/")) for base in bases for folder in folders)
+    roots = (Path(Paths().join(base, folder.split("/"))) for base in bases for folder in folders)
     return list(filter(os.path.isdir, roots))
 
 

@@ -20,8 +20,9 @@ _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 
 def holds_tasks(file: Path) -> bool:
     start = read_start(file, 4096).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    # The first tasks of a list may have no regions yet.
-    content = read_bytes(file).replace(b"\0", b"") if start.startswith(b"[") else start
+    if not start.startswith(b"["):  # one task, if any
+        return b'"from_name"' in start
+    content = read_bytes(file).replace(b"\0", b"")  # the first tasks may have no regions yet
     return any(mark in content for mark in _MARKS)
 
 

@@ -1,6 +1,7 @@
 """LabelMe's JSON, a file an image, which AnyLabeling and X-AnyLabeling write too."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,7 @@ _BOXES = {"rectangle", "rotation", "oriented_rectangle", "quadrilateral", "cuboi
 
 
 def holds_shapes(file: Path) -> bool:
-    start = read_start(file, 4096)
-    return any(key in start for key in (b'"shapes"', b'"imagePath"', b'"imageData"'))
+    return bool(re.search(rb'"(shapes|imagePath|imageData)"\s*:', read_start(file, 4096)))
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:
@@ -43,9 +43,7 @@ def read_folder(folder: Path, files: list[Path]) -> Reading | None:
 
 def read_files(label_files: list[Path], folder: Path) -> Reading:
     reading, finder = Reading("labelme"), ImageFinder()
-    roots = {
-        parent: roots_beside(parent, _LABEL_FOLDERS) for parent in {f.parent for f in label_files}
-    }
+    roots = roots_beside(label_files, _LABEL_FOLDERS)
     for file in label_files:
         try:
             with expecting(file, "LabelMe", "Save it again."):

@@ -72,9 +72,7 @@ def _read_listed(lines: list[str], labels: Path) -> Reading | None:
 
 def read_files(label_files: list[Path], folder: Path) -> Reading:
     reading, finder = Reading("voc"), ImageFinder()
-    roots = {
-        parent: roots_beside(parent, _LABEL_FOLDERS) for parent in {f.parent for f in label_files}
-    }
+    roots = roots_beside(label_files, _LABEL_FOLDERS)
     for file in label_files:
         try:
             xml = read_xml(file)

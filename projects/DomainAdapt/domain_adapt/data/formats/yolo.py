@@ -12,10 +12,10 @@ from ...files import read_lines, read_start
 from ..images import is_image
 from .base import (
     NameIndex,
+    Paths,
     RawBox,
     RawImage,
     Reading,
-    in_any_case,
     list_files,
     list_names,
     photographs,
@@ -91,9 +91,10 @@ def _pair(images: list[RawImage]) -> tuple[list[list[Path]], list[Path]]:
     folders = {os.path.dirname(image.path) for image in images if image.path}
     by_image: dict[str, list[Path]] = defaultdict(list)
     orphans: list[Path] = []
+    paths = Paths()
     for folder in sorted(folders):
         index = NameIndex(filter(is_image, list_names(folder)))  # with the images of other splits
-        for place in [*twin_folders(Path(folder), _IMAGE_FOLDERS, ["labels"]), Path(folder)]:
+        for place in [*twin_folders(Path(folder), _IMAGE_FOLDERS, ["labels"], paths), Path(folder)]:
             for name in list_names(place):
                 if name.lower().endswith(".txt"):
                     owners = index.matches(name[:-4])
@@ -101,8 +102,14 @@ def _pair(images: list[RawImage]) -> tuple[list[list[Path]], list[Path]]:
                         orphans.append(place / name)
                     for owner in owners:
                         by_image[os.path.join(folder, owner)].append(place / name)
-                elif "." not in name and not os.path.exists(in_any_case(Path(folder), [name])):
+                elif "." not in name and not os.path.exists(paths.join(folder, [name])):
                     orphans += with_suffix(list_files(place / name), ".txt")
+    for path, files in by_image.items():
+        if len(files) > 1:  # labels/ first, and there the exact name
+            folder, name = os.path.split(path)
+            files.sort(
+                key=lambda file: (str(file.parent) == folder, not name.startswith(file.stem))
+            )
     return [by_image.get(image.path or "", []) for image in images], orphans
 
 
@@ -152,5 +159,5 @@ def _box(fields: list[str], description: Description) -> RawBox:
         xyxy = extent(values[:used:2], values[1:used:2])
     if 2 < max(xyxy) < math.inf:
         raise ValueError("YOLO needs shares of the image, not pixels")
-    score = trailing_score(fields[1 + used :])
+    score = trailing_score(fields[1 + used :]) if len(values) > used else math.nan
     return RawBox(xyxy, description.names[int(label)], False, False, 0, score)

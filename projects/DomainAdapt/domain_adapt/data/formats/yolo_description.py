@@ -11,7 +11,7 @@ import yaml
 from ...errors import InputError, listing
 from ...files import read_bytes, read_lines, read_yaml
 from ..image_set import Problem
-from .base import expecting, in_any_case, list_names, require_one
+from .base import Paths, expecting, list_names, require_one
 
 DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".data", ".names")
 _NAME_LISTS = (".names", "classes.txt", "darknet.labels")
@@ -72,7 +72,7 @@ class Description:
 def _near(path: str, folder: Path) -> Path | None:
     """These paths are often another machine's, so leading parts are dropped until one is found."""
     parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-    candidates = (in_any_case(folder, parts[start:]) for start in range(len(parts)))
+    candidates = (Path(Paths().join(folder, parts[start:])) for start in range(len(parts)))
     return next((own for own in candidates if os.path.exists(own)), None)
 
 
