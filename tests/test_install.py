@@ -12,6 +12,8 @@ import torch
 from packaging.requirements import Requirement
 
 import domain_adapt
+from domain_adapt.config.io import default_config
+from domain_adapt.workflows.train_net import score_translation
 from helpers import ROOT, TINY
 
 
@@ -32,6 +34,9 @@ def test_pip_is_asked_for_nothing_that_leads_to_torch_or_opencv(monkeypatch):
     assert not [name for name in reached if name.startswith(("torch", "opencv"))]
 
 
+METRICS = "lpips", "torchmetrics"  # only scoring a translator needs them
+
+
 def test_the_oldest_torch_is_named(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.10.0a0+cu128")
     assert callable(domain_adapt.check)
@@ -43,12 +48,12 @@ def test_the_oldest_torch_is_named(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "mend"),
     [("detectron2", "conda install"), ("cv2", "opencv-python")]
-    + [(name, f"--no-deps {name}") for name in ("timm", "lpips", "torchmetrics")],
+    + [(name, f"--no-deps {name}") for name in ("timm", *METRICS)],
 )
 def test_a_missing_library_is_named_with_its_command(module, mend, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(domain_adapt.InputError, match=f"needs {module}.*{mend}"):
-        domain_adapt.check("data")
+        score_translation(default_config()) if module in METRICS else domain_adapt.check("data")
 
 
 @pytest.mark.slow

@@ -178,10 +178,9 @@ def test_our_losses_read_nothing_back_to_the_host(config):
     inputs = {view: records[:1] for view, records in batch().items()}
     step = Step(model.detector, inputs, list(inputs), 1.0)
     with HostReads() as reads:
-        for term in model.terms.values():
-            term(step)
-        if "ssd" in config:  # RetinaNet's own loss is Detectron2's
-            model.detector.losses(step.outputs["source"], inputs["source"])
+        for name, term in model.terms.items():
+            if name != "Supervised" or "ssd" in config:  # RetinaNet's own loss is Detectron2's
+                term(step)
     assert reads.found == []
 
 

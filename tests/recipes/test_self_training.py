@@ -76,7 +76,8 @@ def test_a_labeller_changes_the_labels_only_if_it_is_of_use(
 
 
 def test_in_bf16_the_labeller_trains(auto, tmp_path):
-    auto(tmp_path, "MODEL.PRECISION", "bf16")
+    # At 64 pixels P6 is one cell, for which oneDNN's emulated bf16 gives P7 a garbage gradient.
+    auto(tmp_path, "MODEL.PRECISION", "bf16", "INPUT.MIN_SIZE_TEST", 128)
     state = read_weights(str(tmp_path / "labeller/model_final.pth")).state
     assert all(value.isfinite().all() for value in state.values())
 

@@ -19,7 +19,7 @@ from domain_adapt.modeling.translation.dunit import training
 from domain_adapt.recipes import timing
 from domain_adapt.recipes.run_folder import RunFolder
 from domain_adapt.recipes.stages import translating
-from helpers import TRAIN_NET, named_boxes, save_image
+from helpers import EAGER, TRAIN_NET, named_boxes, save_image
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_each_method_changes_what_faster_rcnn_learns(adapt, method, loss, tmp_pa
     options = {"config_file": "Base-FasterRCNN-R18.yaml", "steps": 3}
     biases = []
     for name in method, "source-only":
-        adapt(tmp_path / name, method=name, **options)
+        adapt(tmp_path / name, *EAGER, method=name, **options)
         state = torch.load(tmp_path / name / "model_final.pth")["model"]
         biases.append(state["backbone.fpn_lateral3.bias"])
     assert any(row.get(loss, 0) > 0 for row in RunFolder(tmp_path / method).read_metrics())

@@ -112,9 +112,7 @@ def score_config(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
 def score_translation(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
     """Scores the translator in MODEL.WEIGHTS, from DATASETS.TRAIN to DATASETS.TARGET."""
     require("lpips", "torchmetrics")
-    from ..evaluation.translator_scoring import (
-        score_translator,  # its libraries take seconds to load
-    )
+    from ..evaluation.translator_scoring import score_translator
 
     locate_data(cfg)
     views = load_run_data(cfg).views
