@@ -10,6 +10,7 @@ dependencies:
   - torchvision
   - timm
   - torchmetrics
+  - transformers>=5
   - fvcore
   - iopath
   - py-opencv * headless*

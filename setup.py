@@ -35,6 +35,7 @@ setup(
         "tensorboard",
         "tifffile",
         "tqdm",
+        "transformers>=5",
     ],
     entry_points={"console_scripts": ["domainadapt = domain_adapt.cli:main"]},
 )

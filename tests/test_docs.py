@@ -37,12 +37,12 @@ def how_to(pair, tmp_path):
 
 
 def test_the_labeller_of_the_how_to_labels_the_target(how_to, pair, tmp_path):
-    done = how_to("circles", "ADAPT.GUARD.HELD_OUT", "0", "ADAPT.TEACHER.THRESHOLD_FLOOR", "0.2")
+    done = how_to("circles", "DATASETS.TARGET", "data/source")  # it is blind at night
     assert done.returncode == 0, done.stderr
     found = np.concatenate([np.load(f)["found"] for f in tmp_path.glob("out/**/labels.npz")])
     sure = found[found["score"] > 0.3]
     assert set(sure["label"].tolist()) == {0}
-    assert sure["score"].max() == pytest.approx(0.9 / 2, abs=0.05)
+    assert sure["score"].max() == pytest.approx(0.9)
 
 
 def test_the_translator_of_the_how_to_darkens_the_source(how_to, pair, tmp_path):

@@ -8,13 +8,13 @@ from PIL import Image
 
 import domain_adapt
 from domain_adapt import tables
+from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.data.catalog import load_unlabelled
 from domain_adapt.data.images import read_image
 from domain_adapt.data.synthetic import generate_pair
 from domain_adapt.inference.detecting import detect_all
 from domain_adapt.logs import as_a_program, logger
 from domain_adapt.workflows.pictures import draw_detections
-from domain_adapt.workflows.trained import detector_config, load_trained
 
 METHODS = ("source-only", "auto")
 SHOWN, SIDE = 6, 256

@@ -4,12 +4,12 @@ import timm
 from safetensors.torch import save_file
 
 from domain_adapt import export
+from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.checkpoint.normalization import normalize_for_trunk
 from domain_adapt.checkpoint.weights import read_weights
 from domain_adapt.config.io import load_config
 from domain_adapt.methods import CONFIGS
 from domain_adapt.recipes import resolving
-from domain_adapt.workflows.trained import detector_config, load_trained
 from helpers import STOCK_BACKBONE, TINY
 
 SMALL = "Base-RetinaNet-R18.yaml"

@@ -74,11 +74,11 @@ def test_passes_merge_by_image_and_class():
         (0, [0, 0, 10, 10], 0, 0.8), (0, [0, 0, 10, 10], 1, 0.4), (2, [0, 0, 9, 9], 0, 0.6)
     )
     second = table((0, [0, 0, 10, 15], 0, 0.4))
-    merged = merge_passes([first, second, table()], [1, 2, 1])
+    merged = merge_passes([first, second, table()], np.array([[1, 1], [2, 2], [1, 1]]))
     assert merged[["image", "label"]].tolist() == [(0, 0), (0, 1), (2, 0)]
     assert merged["score"] == pytest.approx([(0.8 + 2 * 0.4) / 4, 0.4 / 4, 0.6 / 4])
     assert merged["xyxy"][0] == pytest.approx([0, 0, 10, (0.64 * 10 + 0.16 * 15) / 0.8])
-    assert len(merge_passes([table(), table()], [1, 1])) == 0
+    assert len(merge_passes([table(), table()], np.ones((2, 1)))) == 0
 
 
 def test_a_box_inside_a_surer_one_of_its_class_is_discounted():

@@ -22,11 +22,11 @@ from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.engine.trainer import Trainer
 from domain_adapt.errors import StoppedError
 from domain_adapt.files import read_yaml
-from domain_adapt.labelling import examining
+from domain_adapt.labelling import OwnDetector
 from domain_adapt.modeling import Step
 from domain_adapt.recipes import timing
 from domain_adapt.recipes.run import Run
-from domain_adapt.recipes.stages import choosing, labelling, list_stages
+from domain_adapt.recipes.stages import choosing, labeller_training, list_stages
 from domain_adapt.recipes.stages.labeller_training import TrainLabeller
 from helpers import EAGER, ROOT, TINY_LABELLER, assert_same_weights, write
 
@@ -45,14 +45,14 @@ def auto(adapt, tmp_path_factory):
 def whole(auto, pair, tmp_path_factory):
     output = tmp_path_factory.mktemp("auto")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(examining, "_LEAST_SKILL", 0)
+        patch.setattr(labeller_training, "LEAST_SKILL", 0)
         auto(output, target=pair / "test", test=pair / "test")
     return output
 
 
 @pytest.fixture(autouse=True)
 def _trust_the_labeller(monkeypatch):
-    monkeypatch.setattr(examining, "_LEAST_SKILL", 0)
+    monkeypatch.setattr(labeller_training, "LEAST_SKILL", 0)
 
 
 def stages(run):
@@ -213,7 +213,7 @@ def test_the_labellers_own_config_builds_it(whole, pair):
 
 def held_out_scores(monkeypatch, *by_round):
     scores = iter(by_round)
-    monkeypatch.setattr(labelling, "class_ap50", lambda *_: np.array(next(scores), float))
+    monkeypatch.setattr(OwnDetector, "examine", lambda *_: np.array(next(scores), float))
 
 
 def test_a_weak_detector_makes_no_pseudo_label(adapt, trainers, tmp_path):

@@ -9,11 +9,11 @@ from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
 
 import domain_adapt
+from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.checkpoint.weights import read_weights
 from domain_adapt.cli import main
 from domain_adapt.data.catalog import load_unlabelled
 from domain_adapt.inference.detecting import detect_all
-from domain_adapt.workflows.trained import detector_config, load_trained
 from helpers import (
     DOMAINADAPT,
     TINY,

@@ -63,7 +63,7 @@ def _add_stock_weights_options(command: argparse.ArgumentParser) -> None:
         "--classes",
         metavar="A,B",
         type=lambda text: [name.strip() for name in text.split(",")],
-        help="the class names of a stock Detectron2 checkpoint, in order",
+        help="a stock checkpoint's classes in order, or those for an open-vocabulary model to find",
     )
 
 
@@ -97,7 +97,9 @@ def _add_adapt(command: argparse.ArgumentParser) -> None:
     budget("--steps", type=positive(int), metavar="N", help="a budget that repeats exactly")
     add("--seed", type=int, metavar="N", help="0 by default")
     add("--resume", action="store_true", help="go on with the run in --output")
-    add("--weights", metavar="FILE", help="start from this detector")
+    add("--weights", metavar="MODEL", help="start from this detector")
+    meaning = "a pretrained detector or a file of predictions, to label the target; it may repeat"
+    add("--labeller", action="append", metavar="MODEL|PREDICTIONS|none", help=meaning)
     _add_stock_weights_options(command)
     _add_class_map(command)
 
@@ -105,7 +107,7 @@ def _add_adapt(command: argparse.ArgumentParser) -> None:
 def _add_evaluate(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", metavar="DATA", help="labelled images")
     scored = command.add_mutually_exclusive_group(required=True).add_argument
-    scored("--weights", metavar="FILE", help="a detector to run")
+    scored("--weights", metavar="MODEL", help="a detector to run")
     scored("--predictions", metavar="FILE", help="detections in COCO's JSON")
     _add_json(command)
     _add_stock_weights_options(command)
@@ -120,7 +122,7 @@ def _add_check(command: argparse.ArgumentParser) -> None:
 
 def _add_predict(command: argparse.ArgumentParser) -> None:
     command.add_argument("images", metavar="IMAGES", help="a folder, or one image")
-    command.add_argument("--weights", required=True, metavar="FILE", help="the detector")
+    command.add_argument("--weights", required=True, metavar="MODEL", help="the detector")
     command.add_argument("--output", required=True, metavar="DIR", help="for the JSON and pictures")
     _add_stock_weights_options(command)
 
@@ -136,7 +138,7 @@ def _add_translate(command: argparse.ArgumentParser) -> None:
 
 
 def _add_export(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--weights", required=True, metavar="FILE", help="the detector")
+    command.add_argument("--weights", required=True, metavar="MODEL", help="the detector")
     command.add_argument("--output", required=True, metavar="FILE.onnx")
     _add_stock_weights_options(command)
 

@@ -49,6 +49,7 @@ def logging_to_file(path: Path) -> Iterator[Callable[[], None]]:
     held = MemoryHandler(capacity=1)
 
     def start() -> None:
+        path.touch()
         held.setTarget(file)
         held.flush()
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError, require_choice
+from .errors import InputError
 
 CONFIG_EXTENSIONS: list[Callable[[Any], None]] = []
 
@@ -38,8 +38,7 @@ def load_plugins(plugins: Iterable[str]) -> None:
 def look_up(key: str, name: str, registry: Any) -> Any:
     """The entry that a config key names, of a registry or a dict."""
     entries = dict(registry)
-    try:
-        require_choice(key, name, entries)
-    except InputError as error:
-        raise InputError(f"{error} Load one of your own with --plugin.") from None
+    if name not in entries:
+        known = f"one of {', '.join(sorted(entries))}" if entries else "known"
+        raise InputError(f"{key}: {name!r} is not {known}. Load one of your own with --plugin.")
     return entries[name]

@@ -14,8 +14,10 @@ from .. import host
 from ..config.io import editable, merge
 from ..modeling import DETECTORS, Detector, DomainAdaptiveDetector
 from ..plugins import look_up
+from .hub import is_hub_model, read_hub_model
 from .normalization import take_normalization
 from .weights import Weights, load_weights, read_weights
+from .zoo import is_zoo_model, read_zoo_model
 
 _WRAPPER = DomainAdaptiveDetector.__name__
 
@@ -38,13 +40,25 @@ class _NoRandomWeights(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def read_model(location: str, queries: Sequence[str] = ()) -> Weights:
+    """A file or URL, a name in Detectron2's zoo, or a `transformers` model's hub name or folder.
+
+    `queries` are the classes for an open-vocabulary model to find.
+    """
+    if is_zoo_model(location):
+        return read_zoo_model(location)
+    if is_hub_model(location):
+        return read_hub_model(location, tuple(queries))
+    return read_weights(location)
+
+
 def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Weights | None:
     """Reads MODEL.WEIGHTS. The keys that were fitted to its data take its values in `cfg`."""
     if not cfg.MODEL.WEIGHTS:
         return None
-    weights = read_weights(cfg.MODEL.WEIGHTS)
+    stated = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    weights = read_model(cfg.MODEL.WEIGHTS, stated or assumed_classes)
     if not weights.backbone_only:
-        stated = [str(name) for name in cfg.MODEL.CLASS_NAMES]
         weights.class_names = weights.class_names or stated or list(assumed_classes)
         merge(
             cfg, {key: weights.settings[key] for key in cfg.FIT_TO_DATA if key in weights.settings}

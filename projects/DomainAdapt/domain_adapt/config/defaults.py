@@ -48,6 +48,16 @@ def _add_model(model: CfgNode) -> None:
     model.DUNIT.RETOUCH = False  # the generators change their input, instead of drawing anew
     model.DUNIT.CRITIC = ""  # a timm network whose maps the discriminators judge, not pixels
 
+    model.TRANSFORMERS = CfgNode()  # all but the thresholds come with a model of that library
+    model.TRANSFORMERS.CONFIG = ""  # its config.json
+    model.TRANSFORMERS.PROMPT = ""  # as JSON, the tokens that an open-vocabulary one is given
+    model.TRANSFORMERS.COLUMNS = []  # for each class, which logits are its own
+    model.TRANSFORMERS.NUM_CLASSES = 0
+    model.TRANSFORMERS.INPUT_SIZE = ()  # (height, width), where it takes only one
+    model.TRANSFORMERS.PAD_TO_SQUARE = False
+    model.TRANSFORMERS.SCORE_THRESH_TEST = 0.01
+    model.TRANSFORMERS.NMS_THRESH_TEST = 1.0
+
     model.SSD = CfgNode()
     model.SSD.NUM_CLASSES = 20
     model.SSD.ANCHOR_SIZES = [30.0, 60.0, 111.0, 162.0, 213.0, 264.0, 315.0]
@@ -109,7 +119,9 @@ def _add_adaptation(adapt: CfgNode) -> None:
     # RetinaNet has no background class; a pixel is background when no score is above this.
     adapt.BACKGROUND_SCORE = 0.3
 
-    adapt.LABELLERS = []  # registered ones, which label the target beside the detector
+    # They label the target once: pretrained detectors, files of predictions, registered labellers.
+    adapt.LABELLERS = []
+    adapt.LABELLER_SIZE = 0  # the shortest side that those detectors run at; 0 chooses
 
     adapt.GUARD = CfgNode()  # keeps pseudo-labels out of training until their maker is good enough
     adapt.GUARD.HELD_OUT = 0  # source images to examine labellers on; 0 trusts every labeller

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
 
@@ -151,6 +152,16 @@ class ImageSet(Sequence[dict[str, Any]]):
 
     def sample(self, count: int) -> Self:
         return self.take(self.spread(count))
+
+    def sample_every_class(self, count: int) -> Self:
+        """Up to `count` images, of each class in turn, so that rare ones are among the first."""
+        objects, rng = self.objects, np.random.default_rng(0)
+        by_class = (
+            rng.permutation(np.unique(objects["image"][objects["label"] == label]))[:count]
+            for label in range(len(self.class_names))
+        )
+        rows = (row for turn in zip_longest(*by_class) for row in turn if row is not None)
+        return self.take(np.array([*dict.fromkeys(rows)][:count], int))
 
     def with_objects(self) -> Self:
         return self.take(np.unique(self.objects["image"]))

@@ -11,6 +11,7 @@ from torchvision.ops import nms
 
 from ..modeling.ssd import SSD, per_anchor
 from ..modeling.ssd.loss import IMAGE_SIZE
+from ..modeling.transformers_model import TransformersDetector
 
 OPSET = 18  # the first with an antialiased Resize
 
@@ -50,6 +51,8 @@ class DetectorGraph(nn.Module):
             scale = torch.minimum(self.shortest / sides.min(), self.longest / sides.max())
             resized = (sides * scale + 0.5).long().clamp(min=1)
             pixels = _resize(pixels, resized).round()
+        if isinstance(self.model, TransformersDetector):
+            return _on_the_image(*self._transformers(pixels, size), size, size)
         if isinstance(self.model, SSD):
             resized = torch.tensor([IMAGE_SIZE, IMAGE_SIZE])
             pixels = _resize(pixels, resized)
@@ -63,11 +66,19 @@ class DetectorGraph(nn.Module):
             boxes, scores, labels = self._faster_rcnn(ImageList(pixels, [resized]), maps)
         else:
             boxes, scores, labels = self._dense(maps, resized.max())
+        return _on_the_image(boxes, scores, labels, resized, size)
 
-        limits = size.flip(0).repeat(2).float()
-        boxes = (boxes * limits / resized.flip(0).repeat(2)).clamp(min=0).minimum(limits)
-        visible = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-        return boxes[visible], scores[visible], labels[visible]
+    def _transformers(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        model, sides = self.model, size.flip(0)
+        if model.pad_to_square:
+            padding: Any = sides.max() - sides
+            sides = sides.max().repeat(2)
+            pixels = F.pad(pixels, (0, padding[0], 0, padding[1]))
+        if model.input_size:
+            pixels = _resize(pixels, torch.tensor(model.input_size))
+        said = model.queries((pixels - model.pixel_mean) / model.pixel_std)
+        boxes, scores, labels = model.best(*(each[0] for each in model.decode(*said)))
+        return boxes * sides.repeat(2), scores, labels
 
     def _faster_rcnn(
         self, images: ImageList, maps: dict[str, Tensor]
@@ -109,3 +120,12 @@ class DetectorGraph(nn.Module):
 
 def _resize(pixels: Tensor, size: Tensor) -> Tensor:
     return _Resize.apply(pixels, torch.cat([torch.tensor([1, 3]), size]))
+
+
+def _on_the_image(
+    boxes: Tensor, scores: Tensor, labels: Tensor, resized: Tensor, size: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    limits = size.flip(0).repeat(2).float()
+    boxes = (boxes * limits / resized.flip(0).repeat(2)).clamp(min=0).minimum(limits)
+    visible = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    return boxes[visible], scores[visible], labels[visible]

@@ -38,3 +38,11 @@ def suppress(table: np.ndarray, iou: float = SAME_OBJECT_IOU) -> np.ndarray:
         for rows, boxes, scores, labels in by_image(table)
     ]
     return table[np.concatenate(kept)]
+
+
+def take_images(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The detections in the images at these distinct positions, numbered as ImageSet.take does."""
+    order = positions.argsort()
+    table = table[np.isin(table["image"], positions)]
+    table["image"] = order[np.searchsorted(positions[order], table["image"])]
+    return table[table["image"].argsort(kind="stable")]

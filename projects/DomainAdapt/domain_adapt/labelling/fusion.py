@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from detectron2.layers import batched_nms
 from torchvision.ops import box_iou
 
@@ -13,12 +14,13 @@ from ..ops.boxes import area, intersection
 _NESTED_DISCOUNT = 0.6
 
 
-def merge_passes(passes: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+def merge_passes(passes: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """One detection for each object that any pass found: the mean of their boxes, the surer
-    counting more, with the weighted mean of their scores. A pass that missed it scores it 0."""
+    counting more, with the weighted mean of their scores. A pass that missed it scores it 0.
+    `weights` (P, K) are by pass and class."""
     table = np.concatenate(passes)
     origins = np.repeat(np.arange(len(passes)), [len(found) for found in passes])
-    shares, merged = torch.tensor(weights) / sum(weights), []
+    shares, merged = F.normalize(torch.tensor(weights.T, dtype=torch.float32), p=1), []
     for rows, boxes, scores, labels in by_image(table):
         leaders = batched_nms(boxes.float(), scores.float(), labels, SAME_OBJECT_IOU)
         same = (box_iou(boxes[leaders], boxes) >= SAME_OBJECT_IOU) & (
@@ -28,7 +30,7 @@ def merge_passes(passes: Sequence[np.ndarray], weights: Sequence[float]) -> np.n
         best = votes.new_zeros(len(leaders), len(passes)).scatter_reduce(1, voters, votes, "amax")
         merged.append(table[rows[leaders.numpy()]])
         merged[-1]["xyxy"] = (votes**2 @ boxes / (votes**2).sum(dim=1, keepdim=True)).numpy()
-        merged[-1]["score"] = (best * shares).sum(dim=1).numpy()
+        merged[-1]["score"] = (best * shares[labels[leaders].long()]).sum(dim=1).numpy()
     return suppress(np.concatenate(merged))
 
 
@@ -44,15 +46,15 @@ def discount_nested(table: np.ndarray) -> np.ndarray:
 
 
 class Fusion:
-    """Collects the labellers' passes, each with its weight."""
+    """Collects the labellers' passes, each with a weight for every class."""
 
     def __init__(self) -> None:
         self._passes: list[np.ndarray] = []
-        self._weights: list[float] = []
+        self._weights: list[np.ndarray] = []
 
-    def add(self, detections: np.ndarray, weight: float) -> None:
-        self._passes.append(detections)
-        self._weights.append(weight)
+    def add(self, detections: np.ndarray, weights: np.ndarray) -> None:
+        self._passes.append(detections[weights[detections["label"]] > 0])
+        self._weights.append(weights)
 
     def result(self) -> np.ndarray:
-        return discount_nested(merge_passes(self._passes, self._weights))
+        return discount_nested(merge_passes(self._passes, np.stack(self._weights)))

@@ -14,6 +14,7 @@ from ..checkpoint.weights import Weights
 from ..config.io import derive
 from ..logs import logging_to_file
 from .budget import steps_within
+from .outside_labellers import OutsideLabellers
 from .resolving import resolve
 from .results import write_results
 from .run_data import RunData, describe
@@ -38,13 +39,16 @@ class Run:
         # Built once, since pretrained weights can take seconds to load.
         model = build_model(without_terms(self.cfg), self.data.class_names, given).detector.model
         self.initial = Weights(self.cfg.MODEL.WEIGHTS, model.cpu().state_dict())
+        self._outside = OutsideLabellers(self.cfg, self.data)
         rehearsal = self.new_state(self.cfg)
         for stage in list_stages(self.cfg, _LONG_RUN):
             stage.validate(rehearsal)
 
     def new_state(self, cfg: CfgNode) -> RunState:
         given = [*self._given], [*self._given]
-        return RunState(cfg, self.data, self.folder, self.initial, _prepare_run, *given)
+        return RunState(
+            cfg, self.data, self.folder, self.initial, self._outside, _prepare_run, *given
+        )
 
     def execute(self) -> tuple[RunState, dict[str, Any]]:
         """Does what is left to do. Returns the last state, and the content of results.json."""

@@ -11,9 +11,11 @@ from ..checkpoint.building import Trained, build_model, without_terms
 from ..checkpoint.weights import Weights, read_weights
 from ..data.image_set import ImageSet
 from ..inference.translators import ImageTranslator
-from ..labelling import Labeller
+from ..labelling import SecondDetector
+from ..labelling.trust import Trust
+from .outside_labellers import OutsideLabellers
 from .run_data import RunData
-from .run_folder import RunFolder
+from .run_folder import Arrays, RunFolder
 
 GIVEN = "the given detector"  # beside the stages' names, which have no spaces
 _MOST_HELD_OUT = 0.1  # of the source's images that have objects
@@ -23,8 +25,7 @@ _MOST_HELD_OUT = 0.1  # of the source's images that have objects
 class Round:
     """What is known of one round of self-training before it trains."""
 
-    labellers: list[Labeller]
-    trusted: np.ndarray  # (K,): the classes that they may label
+    trust: Trust
     pseudo_labelled: ImageSet | None = None
 
 
@@ -36,6 +37,7 @@ class RunState:
     data: RunData
     folder: RunFolder
     initial: Weights
+    outside: OutsideLabellers
     # Checks another run's config and data, and gives what trains its detector.
     prepare_run: Callable[[CfgNode, RunData], Callable[[], Trained]]
     # Detectors by name, in the order of their training: all, and those that may be the result.
@@ -47,7 +49,8 @@ class RunState:
     extra_steps: int = 0  # taken so far in place of labelling
     spent: set[str] = field(default_factory=set)  # slots whose budget went to something else
     round: Round | None = None
-    trained_labellers: list[Labeller] | None = None  # None until that has been decided
+    outside_labels: Arrays | None = None  # their `ap50`, the target's `rows`, and each one's table
+    trained_labellers: list[SecondDetector] | None = None  # None until that has been decided
     translator_weights: Weights | None = None
     translator: ImageTranslator | None = None
     translated: ImageSet | None = None

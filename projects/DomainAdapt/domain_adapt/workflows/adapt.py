@@ -7,14 +7,15 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from ..checkpoint.loading import detector_config
 from ..config.io import load_config, merge_opts
 from ..config.methods import apply_method, take_tuning
 from ..errors import InputError, require_choice
 from ..methods import DEFAULT_DETECTOR, DEFAULT_METHOD, DEFAULT_MINUTES, METHODS
 from ..recipes.fitting import CAPS
 from ..recipes.run import Run
+from .options import PathLike, merge_options
 from .report import write_report
-from .trained import PathLike, detector_config, merge_options
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ def adapt(
     weights: PathLike | None = None,
     config_file: PathLike | None = None,
     classes: Sequence[str] | None = None,
+    labeller: PathLike | Sequence[PathLike] | None = None,
     opts: Sequence[Any] = (),
 ) -> dict[str, Any]:
     """Trains a detector on one `source` or several, for the images of `target`, into `output`.
@@ -63,9 +65,9 @@ def adapt(
     else:
         cfg = load_config(config_file or DEFAULT_DETECTOR)
     apply_method(cfg, method)
-    options = {
+    options: dict[str, Any] = {
         "DATASETS.PAIR": "",
-        "DATASETS.TRAIN": tuple(map(str, [source] if isinstance(source, PathLike) else source)),
+        "DATASETS.TRAIN": _names(source),
         "DATASETS.TARGET": (str(target),),
         "DATASETS.TEST": (str(test),) if test else (),
         "DATASETS.CLASS_MAP": class_map,
@@ -74,9 +76,19 @@ def adapt(
         "SOLVER.MINUTES": minutes or 0,
         "SOLVER.MAX_ITER": steps,
     }
+    if (labellers := _names(labeller or ())) == ("none",):
+        options |= {"ADAPT.LABELLERS": [], "ADAPT.LABELLER.CONFIG": ""}
+    elif "none" in labellers:
+        raise InputError("--labeller none cannot go with other labellers.")
+    elif labellers:
+        options["ADAPT.LABELLERS"] = labellers
     merge_options(cfg, options)
     merge_opts(cfg, opts)
     return train(cfg, resume)
+
+
+def _names(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
+    return tuple(map(str, [given] if isinstance(given, PathLike) else given))
 
 
 def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from ..data.catalog import inspect
 from ..data.class_map import apply_class_map
 from ..errors import InputError
 from ..recipes.run_data import read_options
-from .trained import PathLike
+from .options import PathLike
 
 
 def check(

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config.io import default_config, merge_opts
+from detectron2.config import CfgNode
+
+from ..checkpoint.loading import detector_config, load_trained
+from ..config.io import default_config, load_config, merge_opts
 from ..errors import InputError
 from ..evaluation.coco import coco_scores
 from ..evaluation.predictions import read_predictions
 from ..evaluation.scoring import Scores, headline, score_detector
 from ..recipes.run_data import compare_classes, load_labelled_sets
-from .trained import PathLike, detector_config, load_trained, merge_options
+from .options import PathLike, merge_options
 
 
 def evaluate(
@@ -26,12 +29,17 @@ def evaluate(
     """COCO's AP, AP50 and AP75, and each class's AP50, from 0 to 100."""
     if bool(weights) == bool(predictions):
         raise InputError("Give --weights or --predictions, and not both.")
-    cfg = detector_config(weights, config_file, classes) if weights else default_config()
-    merge_options(cfg, {"DATASETS.CLASS_MAP": class_map})
-    merge_opts(cfg, opts)
-    images = load_labelled_sets(cfg, (str(data),))[0].require_boxes()
-    if predictions:
-        return coco_scores(images, read_predictions(Path(predictions), images))
-    trained = load_trained(cfg)
+
+    def with_options(cfg: CfgNode) -> CfgNode:
+        merge_options(cfg, {"DATASETS.CLASS_MAP": class_map})
+        merge_opts(cfg, opts)
+        return cfg
+
+    reading = load_config(config_file) if config_file else default_config()
+    images = load_labelled_sets(with_options(reading), (str(data),))[0].require_boxes()
+    if not weights:
+        return coco_scores(images, read_predictions(Path(str(predictions)), images))
+    cfg = detector_config(weights, config_file, classes, wanted=images.class_names)
+    trained = load_trained(with_options(cfg))
     compare_classes(images, trained.class_names)
     return headline(score_detector(trained.cfg, trained.detector, trained.class_names, images))

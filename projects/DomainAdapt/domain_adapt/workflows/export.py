@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..checkpoint.loading import detector_config, load_trained
 from ..config.io import merge_opts
 from ..deploy.onnx_file import to_onnx
 from ..errors import InputError
 from ..outputs import Outputs
-from .trained import PathLike, detector_config, load_trained
+from .options import PathLike
 
 
 def export(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from detectron2.structures import Instances
 
+from ..checkpoint.loading import detector_config, load_trained
 from ..config.io import merge_opts
 from ..data.catalog import load_unlabelled
 from ..data.encoding import encode_image
@@ -19,8 +20,8 @@ from ..inference.detecting import detect_all
 from ..inference.detections import tabulate_instances
 from ..outputs import Outputs
 from ..recipes.run_data import read_options
+from .options import PathLike, require_apart
 from .pictures import draw_detections
-from .trained import PathLike, detector_config, load_trained, require_apart
 
 _PICTURES_IN_FLIGHT = 16
 

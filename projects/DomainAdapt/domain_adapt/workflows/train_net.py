@@ -9,6 +9,8 @@ from detectron2.data import MetadataCatalog
 from detectron2.utils import comm
 
 from .. import tables
+from ..checkpoint.building import read_model
+from ..checkpoint.loading import detector_config, load_trained
 from ..checkpoint.weights import read_weights
 from ..config.io import load_config
 from ..engine.launch import launch
@@ -28,7 +30,6 @@ from ..recipes.run_data import (
 from ..recipes.run_folder import RunFolder
 from ..requirements import require
 from .adapt import train
-from .trained import detector_config, load_trained
 
 
 def train_net(
@@ -77,7 +78,7 @@ def _score(cfg: CfgNode) -> None:
     outputs = Outputs(RunFolder(cfg.OUTPUT_DIR).path / "inference", "eval-only")
     outputs.require_replaceable([file := outputs.folder / "scores.json"])
     expand_pair(cfg)
-    weights = read_weights(cfg.MODEL.WEIGHTS)
+    weights = read_model(cfg.MODEL.WEIGHTS, cfg.MODEL.CLASS_NAMES)
     if not (weights.class_names or cfg.MODEL.CLASS_NAMES):
         cfg.MODEL.CLASS_NAMES = _training_classes(cfg)
     results = score_translation(cfg) if weights.translator else score_config(cfg)

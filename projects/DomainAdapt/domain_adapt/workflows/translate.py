@@ -17,8 +17,8 @@ from ..inference.dunit import TrainedDUNIT, random_styles
 from ..inference.translators import translate_set
 from ..outputs import Outputs
 from ..recipes.run_data import read_options
+from .options import PathLike, require_apart
 from .pages import picture_url, render_page
-from .trained import PathLike, require_apart
 
 _GALLERY_IMAGES, _GALLERY_SAMPLES = 24, 5
 

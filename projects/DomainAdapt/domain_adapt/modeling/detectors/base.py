@@ -74,8 +74,9 @@ class Detector(nn.Module, ABC):
     `model` is the ordinary Detectron2 module, and all that a finished checkpoint holds.
     """
 
-    architecture: ClassVar[Callable[[CfgNode], Any]]
+    architecture: ClassVar[Callable[..., Any]]  # called with the config
     num_classes_key: ClassVar[str]
+    trainable: ClassVar = True
     # By prefix, the weights whose rows go by class: the rows a class, and whether the background's
     # rows follow. That pattern repeats for each anchor.
     class_rows: ClassVar[dict[str, tuple[int, bool]]]

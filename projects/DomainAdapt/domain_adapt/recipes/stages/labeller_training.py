@@ -15,7 +15,7 @@ from ...errors import InputError
 from ...files import read_json
 from ...labelling import OwnDetector, SecondDetector
 from ...labelling.consistency import judge, judged_count
-from ...labelling.examining import class_ap50, keep_the_able
+from ...labelling.trust import LEAST_SKILL
 from ..run_data import RunData
 from ..run_folder import Arrays
 from ..state import RunState
@@ -45,10 +45,10 @@ class TrainLabeller(Stage):
 
     def run(self, state: RunState) -> None:
         options, name, this = self.cfg.ADAPT.LABELLER, self.slot.name, state.round
-        if state.trained_labellers is not None or not (this and this.trusted.any()):
+        if state.trained_labellers is not None or not (this and this.trust.own.any()):
             return
         state.trained_labellers = []
-        alone = all(isinstance(each, OwnDetector) for each in this.labellers)
+        alone = not this.trust.others.any()
         long_enough = len(self.slot.steps) >= options.MIN_STEPS
         if not (options.CONFIG and alone and long_enough and self.has_a_later_round):
             return
@@ -108,11 +108,13 @@ class TrainLabeller(Stage):
         """Not if it is much worse than the detector: coarse maps miss some kinds of object."""
         source = state.held_out or state.data.views["source"].with_objects()
         known = source.sample(judged_count(state.cfg.SOLVER.MAX_ITER) // 2)
-        rivals = [labeller, OwnDetector(state.detector())]
         present = np.array([*known.class_counts().values()]) > 0
-        ap50 = np.array([class_ap50(each, known)[present] for each in rivals])
+        theirs, ours = (
+            each.examine(known)[present].mean()
+            for each in (labeller, OwnDetector(state.detector()))
+        )
         message = "AP50 on the source: %.0f for the labeller, %.0f for the detector."
-        logger.info(message, *ap50.mean(axis=1))
-        if not (useful := labeller in keep_the_able(rivals, ap50)):
+        logger.info(message, theirs, ours)
+        if not (useful := bool(theirs >= LEAST_SKILL * ours)):
             logger.info("The labeller is not used.")
         return useful

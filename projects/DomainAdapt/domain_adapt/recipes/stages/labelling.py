@@ -5,14 +5,17 @@ They are made once a round, so that a step costs no more than one of source-only
 
 import logging
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from ...errors import listing
-from ...labelling import LABELLER_REGISTRY, Labeller, OwnDetector, label_images
-from ...labelling.examining import class_ap50, keep_the_able
+from ...inference.detections import DETECTION, take_images
+from ...labelling import OwnDetector
+from ...labelling.fusion import Fusion
 from ...labelling.thresholds import as_pseudo_labels
-from ...plugins import look_up
+from ...labelling.trust import Trust, assign_classes
+from ..outside_labellers import figures
 from ..run_data import describe
 from ..run_folder import Arrays
 from ..state import Round, RunState
@@ -23,94 +26,129 @@ logger = logging.getLogger(__name__)
 _SHOWINGS = 8  # of a stage's images, half are pseudo-labelled, and each of those comes four times
 
 
-def configured_labellers(stage: Stage, state: RunState) -> list[Labeller]:
-    names = stage.cfg.ADAPT.LABELLERS
-    kinds = [look_up("ADAPT.LABELLERS", name, LABELLER_REGISTRY) for name in names]
-    return [kind(stage.cfg, state.data.class_names) for kind in kinds]
+class _LabellingStage(Stage):
+    def validate(self, state: RunState) -> None:
+        state.data.require("target")
+
+    def _count(self, steps: float, state: RunState) -> int:
+        """How many target images to label for so many steps."""
+        wanted = int(steps) * self.cfg.SOLVER.IMS_PER_BATCH // _SHOWINGS
+        return min(len(state.data.views["target"]), max(1, wanted))
+
+    def _draw(self, available: int, count: int) -> np.ndarray:
+        rng = np.random.default_rng([self.cfg.SEED, self.slot.steps.start])
+        return np.sort(rng.permutation(available)[:count])
 
 
-def _seconds_an_image(labellers: list[Labeller], state: RunState) -> float:
-    images = state.data.require("target").sample(2)
-    return timed(lambda: [each(images) for each in labellers]) / len(images)
+class RunOutsideLabellers(_LabellingStage):
+    """They label once, for all the rounds."""
+
+    @property
+    def _share(self) -> float:
+        return sum(slot.share for slot in self.slots if slot.is_a_round)
+
+    def estimate(self, state: RunState, timings: Timings) -> Cost:
+        useful = list(compress(state.outside.all, state.outside.knows.any(axis=1)))
+        images = state.data.views["target"].sample(3)
+        each = timed(lambda: [labeller(images) for labeller in useful]) / len(images)
+        return lambda steps, _: each * self._count(self._share * steps, state)
+
+    def run(self, state: RunState) -> None:
+        outside, target = state.outside, state.data.views["target"]
+
+        def label() -> Arrays:
+            count = self._count(self._share * state.cfg.SOLVER.MAX_ITER, state)
+            rows = self._draw(len(target), len(target) if outside.are_free else count)
+            saved = {"ap50": outside.ap50, "rows": rows}
+            for index, labeller in enumerate(outside.all):
+                saved[f"found_{index}"] = np.empty(0, DETECTION)
+                if outside.knows[index].any():
+                    logger.info("Labelling %d target images with %s.", len(rows), labeller.name)
+                    saved[f"found_{index}"] = labeller(target.take(rows))
+            return saved
+
+        state.outside_labels = state.folder.remembered(self.slot.name, "labellers", label)
 
 
-class ExamineLabellers(Stage):
+class ExamineLabellers(_LabellingStage):
     """Pseudo-labels teach their maker's mistakes. So a class is labelled only once a labeller has
     shown, on source images that it did not train on, that it finds that class well."""
 
-    def validate(self, state: RunState) -> None:
-        state.data.require("target")
-        configured_labellers(self, state)
-
     def estimate(self, state: RunState, timings: Timings) -> Cost:
-        others = _seconds_an_image(configured_labellers(self, state), state)
-        seconds = len(state.held_out) * (timings.augmented_detection / 2 + others)
+        seconds = len(state.held_out) * timings.augmented_detection / 2
         return lambda *_: seconds
 
     def run(self, state: RunState) -> None:
-        names, guard = np.array(state.data.class_names), self.cfg.ADAPT.GUARD
-        labellers = [OwnDetector(state.detector()), *configured_labellers(self, state)]
-        trusted = np.ones(len(names), bool)
+        names = np.array(state.data.class_names)
+        own, least = np.zeros(len(names)), 0.0
         if state.cfg.ADAPT.GUARD.HELD_OUT:
 
             def examine() -> Arrays:
-                return {"ap50": np.array([class_ap50(each, state.held_out) for each in labellers])}
+                return {"ap50": OwnDetector(state.detector()).examine(state.held_out)}
 
-            ap50 = state.folder.remembered(self.slot.name, "held_out", examine)["ap50"]
-            for labeller, row in zip(labellers, ap50, strict=True):
-                figures = listing(f"{name} {ap:.0f}" for name, ap in zip(names, row, strict=True))
-                message = "AP50 of %s on %d held-out source images: %s."
-                logger.info(message, labeller.name, len(state.held_out), figures)
-            trusted = ap50.max(axis=0) >= guard.MIN_AP50
-            labellers = keep_the_able(labellers, ap50[:, trusted])
-            if not trusted.any():
-                message = "Pseudo-labels need %g, so %s trains on the source alone."
-                logger.info(message, guard.MIN_AP50, self.slot.name)
-            elif not trusted.all():
-                message = "Pseudo-labels need %g, so there are none of %s."
-                logger.info(message, guard.MIN_AP50, listing(names[~trusted]))
-        state.round = Round(labellers, trusted)
+            own = state.folder.remembered(self.slot.name, "held_out", examine)["ap50"]
+            least, message = self.cfg.ADAPT.GUARD.MIN_AP50, "AP50 on %d held-out source images: %s."
+            logger.info(message, len(state.held_out), figures(names, own))
+        others = state.outside_labels["ap50"] if state.outside_labels else np.empty((0, len(names)))
+        trust = assign_classes(own, others, state.outside.pretrained, least)
+        for labeller, votes in zip(state.outside.all, trust.others, strict=True):
+            if votes.any():
+                logger.info("%s labels %s.", labeller.name, listing(names[votes > 0]))
+        if not trust.classes.any():
+            message = "Pseudo-labels need %g, so %s trains on the source alone."
+            logger.info(message, least, self.slot.name)
+        elif not trust.classes.all():
+            message = "Pseudo-labels need %g, so there are none of %s."
+            logger.info(message, least, listing(names[~trust.classes]))
+        state.round = Round(trust)
 
 
-class LabelTarget(Stage):
-    def _count(self, steps: int, state: RunState) -> int:
-        wanted = steps * self.cfg.SOLVER.IMS_PER_BATCH // _SHOWINGS
-        return min(len(state.data.views["target"]), max(1, wanted))
-
-    def validate(self, state: RunState) -> None:
-        state.data.require("target")
-
+class LabelTarget(_LabellingStage):
     def estimate(self, state: RunState, timings: Timings) -> Cost:
-        others = _seconds_an_image(configured_labellers(self, state), state)
-        each, share = timings.augmented_detection + others, self.slot.share
-        return lambda steps, labelling: labelling * each * self._count(int(share * steps), state)
+        outside, share = state.outside, self.slot.share
+        needed = not outside.knows[outside.pretrained].any(axis=0).all()
+        each = needed * timings.augmented_detection
+        return lambda steps, labelling: labelling * each * self._count(share * steps, state)
 
     def run(self, state: RunState) -> None:
-        if not (this := state.round) or not this.trusted.any():
+        if not (this := state.round):
             return
-        labellers = [*this.labellers, *(state.trained_labellers or [])]
-        unaided = all(isinstance(each, OwnDetector) for each in labellers)
-        if unaided and self.slot.steps.start + state.extra_steps < self.cfg.ADAPT.LABEL_AFTER:
+        trust, is_young = (
+            this.trust,
+            self.slot.steps.start + state.extra_steps < self.cfg.ADAPT.LABEL_AFTER,
+        )
+        if is_young and not state.trained_labellers:
+            trust = trust._replace(own=trust.own & trust.others.any(axis=0))
+        if not trust.classes.any():
             return
-        target = state.data.views["target"]
-
-        def label() -> Arrays:
-            rng = np.random.default_rng([self.cfg.SEED, self.slot.steps.start])
-            rows = np.sort(rng.permutation(len(target))[: self._count(len(self.slot.steps), state)])
-            return {"rows": rows, "found": label_images(labellers, target.take(rows))}
-
-        saved = state.folder.remembered(self.slot.name, "labels", label)
-        found = saved["found"][this.trusted[saved["found"]["label"]]]
+        saved = state.folder.remembered(self.slot.name, "labels", lambda: self._label(state, trust))
+        images = state.data.views["target"].take(saved["rows"])
         images = as_pseudo_labels(
-            target.take(saved["rows"]), found, state.data.class_names, self.cfg.ADAPT.TEACHER
+            images, saved["found"], state.data.class_names, self.cfg.ADAPT.TEACHER
         )
         if not len(images.objects):
             logger.warning("Nothing was found in the target, so this stage trains on the source.")
             return
-        # A detector that learnt its own boxes' edges would fix its early errors in place.
-        images.boxes["class_only"] = unaided
-        if not this.trusted.all():
-            images = replace(images, labelled_for=np.tile(this.trusted, (len(images), 1)))
+        if not state.trained_labellers:
+            # A detector that learnt its own boxes' edges would fix its early errors in place.
+            images.boxes["class_only"] = ~trust.others.any(axis=0)[images.boxes["label"]]
+        if not trust.classes.all():
+            images = replace(images, labelled_for=np.tile(trust.classes, (len(images), 1)))
         # Where nothing was found, any object would be taught as background.
         this.pseudo_labelled = images.with_objects()
         logger.info("Model-labelled target: %s", describe(this.pseudo_labelled))
+
+    def _label(self, state: RunState, trust: Trust) -> Arrays:
+        target, fusion = state.data.views["target"], Fusion()
+        outside = state.outside_labels if trust.others.any() else None
+        rows = outside["rows"] if outside else np.arange(len(target))
+        count = self._count(len(self.slot.steps), state) if trust.own.any() else len(rows)
+        drawn = self._draw(len(rows), count)
+        if outside:
+            for index, labeller in enumerate(state.outside.all):
+                found = take_images(outside[f"found_{index}"], drawn)
+                fusion.add(found, labeller.weight * trust.others[index])
+        if trust.own.any():
+            for detector in OwnDetector(state.detector()), *(state.trained_labellers or []):
+                detector.vote(target.take(rows[drawn]), fusion, trust.own)
+        return {"rows": rows[drawn], "found": fusion.result()}

@@ -78,7 +78,7 @@ class TrainDetector(Stage):
                 labelled["mixed"] = mix_domains(source, this.pseudo_labelled, share)
             else:
                 cfg = derive(cfg, {"ADAPT.LABELLED_TARGET": False})
-            if not this.trusted.any():
+            if not this.trust.classes.any():
                 cfg = derive(cfg, {"ADAPT.TARGET_COLORS": 0})
                 rounds = sum(slot.share for slot in self.slots if slot.is_a_round)
                 state.extra_steps += int(cfg.SOLVER.SPARE_STEPS * self.slot.share / rounds)
