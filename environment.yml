@@ -28,6 +28,7 @@ dependencies:
   - mypy
   - psutil
   - pytest
+  - pytest-xdist
   - setuptools
   - pip
   - pip:

@@ -48,7 +48,7 @@ def read_model(location: str, queries: Sequence[str] = ()) -> Weights:
     if is_zoo_model(location):
         return read_zoo_model(location)
     if is_hub_model(location):
-        return read_hub_model(location, tuple(queries))
+        return read_hub_model(location, queries)
     return read_weights(location)
 
 

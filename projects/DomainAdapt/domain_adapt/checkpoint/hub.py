@@ -29,11 +29,11 @@ def is_hub_model(location: str) -> bool:
     )
 
 
-@lru_cache(maxsize=1)  # a command asks once for the config, and again for the weights
-def read_hub_model(location: str, queries: tuple[str, ...]) -> Weights:
+def read_hub_model(location: str, queries: Sequence[str]) -> Weights:
     """`queries` are the classes for an open-vocabulary model to find."""
+    files = Path(location).expanduser().glob("*")
     try:
-        return _read(location, queries)
+        return _read(location, tuple(queries), frozenset(f.stat().st_mtime_ns for f in files))
     except InputError:
         raise
     except Exception as error:  # each family, and the hub's HTTP library, has errors of its own
@@ -44,15 +44,22 @@ def read_hub_model(location: str, queries: tuple[str, ...]) -> Weights:
         ) from None
 
 
-def _read(location: str, queries: Sequence[str]) -> Weights:
-    closed = auto_class(open_vocabulary=False)
+def _loading_options(name: str) -> dict[str, bool]:
+    """Cached weights need no network. For others, this fails at once where the hub does not
+    answer: a download would go on trying for minutes."""
+    files = "model.safetensors", "pytorch_model.bin"
+    cached = (isinstance(hub.try_to_load_from_cache(name, file), str) for file in files)
+    if not (is_local := Path(name).exists() or any(cached)):
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"))
+    return {"trust_remote_code": False, "local_files_only": is_local}
+
+
+@lru_cache(maxsize=1)  # a command asks once for the config, and again for the weights
+def _read(location: str, queries: tuple[str, ...], change_times: frozenset[int]) -> Weights:
+    closed, name = auto_class(open_vocabulary=False), str(Path(location).expanduser())
     from transformers import AutoConfig, AutoImageProcessor, AutoTokenizer
 
-    name, options = str(Path(location).expanduser()), {"trust_remote_code": False}
-    if isinstance(hub.try_to_load_from_cache(name, "config.json") if _is_name(name) else "", str):
-        options["local_files_only"] = not _is_name(name) or _has_cached_weights(name)
-    else:  # with no network this fails at once, where a download would go on trying for minutes
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"))
+    options = _loading_options(name)
     config = AutoConfig.from_pretrained(name, **options)
     if config.model_type in _QUERIED | _CAPTIONED:
         if not queries:
@@ -76,15 +83,6 @@ def _read(location: str, queries: Sequence[str]) -> Weights:
     settings["MODEL.META_ARCHITECTURE"] = TransformersDetector.__name__
     state = {f"network.{key}": value for key, value in network.state_dict().items()}
     return Weights(location, state, class_names, settings)
-
-
-def _is_name(location: str) -> bool:
-    return not Path(location).exists()
-
-
-def _has_cached_weights(name: str) -> bool:
-    files = "model.safetensors", "pytorch_model.bin"
-    return any(isinstance(hub.try_to_load_from_cache(name, file), str) for file in files)
 
 
 def _as_queries(tokenizer: Any, names: Sequence[str]) -> tuple[dict[str, Any], list[list[int]]]:
