@@ -91,14 +91,15 @@ class RunFolder:
     def resume_plan(self, cfg: CfgNode, fingerprints: dict[str, str]) -> CfgNode:
         """`cfg` with the saved steps. Any other difference from the saved run is refused."""
         plan, stock = read_json(self.plan), flatten(get_cfg())
-        then = flatten(default_config()) | plan["config"]
+        defaults = flatten(default_config()) | portable_settings(default_config())
+        then = defaults | plan["config"]
         # Keys that are newer than the run keep their defaults, which change nothing.
         kept = [key for key in then if key not in stock and key not in plan["config"]]
         if cfg.SOLVER.MINUTES and plan["minutes"] == cfg.SOLVER.MINUTES:
             kept += ["SOLVER.MINUTES", "SOLVER.MAX_ITER"]
         kept = [key for key in [*kept, "SOLVER.SPARE_STEPS"] if not key.startswith(_FREE_KEYS)]
         cfg = derive(cfg, {key: then[key] for key in kept})
-        now = flatten(default_config()) | portable_settings(cfg)
+        now = defaults | portable_settings(cfg)
         if cfg.SOLVER.MINUTES:
             then["SOLVER.MINUTES"] = plan["minutes"]
             now["SOLVER.MAX_ITER"] = then["SOLVER.MAX_ITER"]
