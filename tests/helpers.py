@@ -24,7 +24,7 @@ TINY = [
     *("MODEL.FPN.OUT_CHANNELS", "32", "MODEL.FPN.NORM", "", "MODEL.BACKBONE.FREEZE_AT", "0"),
     *("SOLVER.IMS_PER_BATCH", "2", "MODEL.PRECISION", "fp32"),
     *("MODEL.DUNIT.WIDTH", "2", "MODEL.DUNIT.BLOCKS", "1", "MODEL.DUNIT.CROP_SIZE", "16"),
-    *("MODEL.DUNIT.CRITIC", ""),
+    *("MODEL.DUNIT.CRITIC", "", "ADAPT.PRETRAINED", ""),
     *("ADAPT.PIXEL.WIDTH", "8", "ADAPT.IMAGE.WIDTH", "8", "ADAPT.BACKGROUND_SCORE", "0.0101"),
 ]
 # Lets an untrained detector label the target, and calls for a labeller in any run.

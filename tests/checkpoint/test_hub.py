@@ -93,10 +93,10 @@ def test_an_open_vocabulary_model_needs_classes(pair, tmp_path):
         domain_adapt.predict(pair / "test", tmp_path / "model", tmp_path / "found")
 
 
-def test_a_hub_model_is_no_detector_to_train(adapt, tmp_path):
-    save_model("detr", tmp_path / "model")
+def test_an_open_vocabulary_model_is_no_detector_to_train(adapt, tmp_path):
+    save_model("owlvit", tmp_path / "model")
     with pytest.raises(InputError, match="Give it as --labeller"):
-        adapt(tmp_path / "run", weights=tmp_path / "model")
+        adapt(tmp_path / "run", weights=tmp_path / "model", classes=ASKED)
 
 
 def test_a_models_own_code_never_runs(tmp_path):

@@ -64,9 +64,9 @@ def test_consistency_is_high_for_a_right_detector_and_0_for_a_blind_one(patch):
         judge(Trained(CFG, FindsTheBrightPatch(**o), ("a",)), patch)
         for o in ({}, {"shift": 4}, {"score": 0.1})
     )
-    assert right == pytest.approx((100, 1))
+    assert right == pytest.approx((100, 1, 0))
     assert 0 < biased.consistency < 50
-    assert blind == (0, 0)
+    assert blind == (0, 0, 0)
 
 
 def test_passes_merge_by_image_and_class():
@@ -112,10 +112,11 @@ def test_confident_detections_become_objects_and_doubtful_ones_regions(patch):
 @pytest.mark.parametrize(
     ("judgements", "chosen"),
     [
-        ([(30, 4), (50, 5), (46, 5)], 2),
-        ([(30, 4), (50, 5), (20, 5)], 1),
-        ([(30, 4), (90, 1)], 0),
-        ([(0, 0), (0, 0)], 1),
+        ([(30, 4, 3), (50, 5, 3), (46, 5, 3)], 2),
+        ([(30, 4, 3), (50, 5, 3), (20, 5, 3)], 1),
+        ([(7, 1, 2), (40, 1, 18), (9, 1, 3)], 2),  # one lucky score
+        ([(30, 4, 3), (90, 1, 3)], 0),
+        ([(0, 0, 0), (0, 0, 0)], 1),
     ],
 )
 def test_the_last_sound_detector_is_chosen(judgements, chosen):

@@ -1,4 +1,5 @@
 _BASE_: ../methods/auto.yaml
 SOLVER: {MAX_ITER: 20000, IMS_PER_BATCH: 8}
+ADAPT: {PRETRAINED: ''}  # the published methods had no COCO labels
 DATASETS:
   PAIR: kitti_to_cityscapes

@@ -1,5 +1,6 @@
 _BASE_: ../methods/auto.yaml
 SOLVER: {MAX_ITER: 20000, IMS_PER_BATCH: 8}
+ADAPT: {PRETRAINED: ''}  # the published methods had no COCO labels
 DATASETS:
   PAIR: voc_to_clipart
   SKIP_BAD_IMAGES: true  # one image is not of the size that its XML states

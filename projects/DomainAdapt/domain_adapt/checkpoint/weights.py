@@ -171,7 +171,7 @@ def save_detector(
 
 def load_weights(detector: Detector, weights: Weights, class_names: Sequence[str]) -> None:
     """Loads into a detector of `class_names`. Classifier rows follow their classes' names."""
-    own, state = detector.model.state_dict(), dict(weights.state)
+    own, state = detector.model.state_dict(), detector.completed(dict(weights.state))
     if weights.backbone_only:
         state = align_and_update_state_dicts(own, state, c2_conversion=weights.caffe2_names)
         required = _pretrained_keys(list(own))

@@ -48,13 +48,14 @@ def _add_model(model: CfgNode) -> None:
     model.DUNIT.RETOUCH = False  # the generators change their input, instead of drawing anew
     model.DUNIT.CRITIC = ""  # a timm network whose maps the discriminators judge, not pixels
 
-    model.TRANSFORMERS = CfgNode()  # all but the thresholds come with a model of that library
+    model.TRANSFORMERS = CfgNode()  # all but the last three come with a model of that library
     model.TRANSFORMERS.CONFIG = ""  # its config.json
     model.TRANSFORMERS.PROMPT = ""  # as JSON, the tokens that an open-vocabulary one is given
     model.TRANSFORMERS.COLUMNS = []  # for each class, which logits are its own
     model.TRANSFORMERS.NUM_CLASSES = 0
     model.TRANSFORMERS.INPUT_SIZE = ()  # (height, width), where it takes only one
     model.TRANSFORMERS.PAD_TO_SQUARE = False
+    model.TRANSFORMERS.TEST_AUGMENTATIONS = []  # of grey and tiles: more passes, which are fused
     model.TRANSFORMERS.SCORE_THRESH_TEST = 0.01
     model.TRANSFORMERS.NMS_THRESH_TEST = 1.0
 
@@ -121,6 +122,8 @@ def _add_adaptation(adapt: CfgNode) -> None:
 
     # They label the target once: pretrained detectors, files of predictions, registered labellers.
     adapt.LABELLERS = []
+    adapt.PRETRAINED = ""  # the labeller where that list is empty; a run can do without it
+    adapt.LABELLER_IMAGES = 0  # of the source, to examine those on; 0 chooses by the budget
     adapt.LABELLER_SIZE = 0  # the shortest side that those detectors run at; 0 chooses
 
     adapt.GUARD = CfgNode()  # keeps pseudo-labels out of training until their maker is good enough

@@ -43,6 +43,8 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
             "SOLVER.WARMUP_ITERS",
             "SOLVER.SPARE_STEPS",
             "ADAPT.GUARD.HELD_OUT",
+            "ADAPT.LABELLER_IMAGES",
+            "ADAPT.LABELLER_SIZE",
         ],
     ),
     ("from 0 to 100", lambda value: 0 <= value <= 100, ["INPUT.PASTE", "ADAPT.GUARD.MIN_AP50"]),

@@ -76,8 +76,7 @@ class DetectorGraph(nn.Module):
             pixels = F.pad(pixels, (0, padding[0], 0, padding[1]))
         if model.input_size:
             pixels = _resize(pixels, torch.tensor(model.input_size))
-        said = model.queries((pixels - model.pixel_mean) / model.pixel_std)
-        boxes, scores, labels = model.best(*(each[0] for each in model.decode(*said)))
+        boxes, scores, labels = model.best(*model.search(pixels, model.queries)[0])
         return boxes * sides.repeat(2), scores, labels
 
     def _faster_rcnn(

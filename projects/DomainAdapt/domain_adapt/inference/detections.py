@@ -8,10 +8,11 @@ from detectron2.layers import batched_nms
 from detectron2.structures import Instances
 from torch import Tensor
 
+from ..ops.box_fusion import SAME_OBJECT_IOU
+
 DETECTION = np.dtype(
     [("image", np.int32), ("xyxy", np.float64, 4), ("label", np.int32), ("score", np.float64)]
 )
-SAME_OBJECT_IOU = 0.5
 
 
 def tabulate_instances(image: int, instances: Instances) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Augmentation consistency: judging detectors on images that have no labels."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..checkpoint.building import Trained
 from ..data.image_set import ImageSet
-from ..evaluation.coco import coco_scores
 from ..inference.detecting import detection_table
+from .noise import CLEAR, score_on, with_error
 from .thresholds import as_pseudo_labels
 
 _LEAST_FOUND = 0.5  # of what the first candidate finds
@@ -16,6 +17,7 @@ _MARGIN = 0.8  # of the best consistency; more training wins unless it is clearl
 class Judgement(NamedTuple):
     consistency: float  # 0 to 100
     objects: float  # confident detections an image
+    noise: float  # the consistency's standard error
 
 
 def judged_count(total_steps: int) -> int:
@@ -31,13 +33,20 @@ def judge(trained: Trained, images: ImageSet) -> Judgement:
         for each in (False, True)
     )
     labels = as_pseudo_labels(images, plain, trained.class_names, trained.cfg.ADAPT.TEACHER)
-    scores = coco_scores(replace(labels, boxes=labels.objects), augmented)
-    return Judgement(scores["AP"], len(labels.objects) / len(images))
+    score = score_on(replace(labels, boxes=labels.objects), augmented, "AP")
+    consistency, noise = with_error(score, len(images))
+    return Judgement(consistency, len(labels.objects) / len(images), noise)
 
 
 def choose(candidates: dict[str, Judgement]) -> str:
-    """Of detectors in the order of their training, the last that has neither collapsed nor become
-    inconsistent. One that keeps only the easiest objects looks consistent, hence the count."""
+    """Of detectors in the order of their training, the last that has not collapsed, and that no
+    other beats by more than noise. One that keeps only easy objects looks consistent, hence the
+    count."""
     least = _LEAST_FOUND * next(iter(candidates.values())).objects
-    sound = {name: each.consistency for name, each in candidates.items() if each.objects >= least}
-    return [name for name, value in sound.items() if value >= _MARGIN * max(sound.values())][-1]
+    sound = {name: each for name, each in candidates.items() if each.objects >= least}
+
+    def beats(rival: Judgement, own: Judgement) -> bool:
+        lead = _MARGIN * rival.consistency - own.consistency
+        return lead > CLEAR * math.hypot(_MARGIN * rival.noise, own.noise)
+
+    return [n for n, own in sound.items() if not any(beats(r, own) for r in sound.values())][-1]

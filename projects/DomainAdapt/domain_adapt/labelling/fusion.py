@@ -1,47 +1,34 @@
-"""Weighted boxes fusion (Solovyev et al., 2021) of several passes over the same images."""
+"""Fuses several passes over the same images."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from detectron2.layers import batched_nms
-from torchvision.ops import box_iou
 
-from ..inference.detections import SAME_OBJECT_IOU, by_image, suppress
-from ..ops.boxes import area, intersection
-
-_NESTED_DISCOUNT = 0.6
+from ..inference.detections import by_image, suppress
+from ..ops.box_fusion import fuse_boxes, nested_discount
 
 
 def merge_passes(passes: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    """One detection for each object that any pass found: the mean of their boxes, the surer
-    counting more, with the weighted mean of their scores. A pass that missed it scores it 0.
-    `weights` (P, K) are by pass and class."""
+    """One detection for each object that any pass found, with the weighted mean of their scores. A
+    pass that missed it scores it 0. `weights` (P, K) are by pass and class."""
     table = np.concatenate(passes)
     origins = np.repeat(np.arange(len(passes)), [len(found) for found in passes])
-    shares, merged = F.normalize(torch.tensor(weights.T, dtype=torch.float32), p=1), []
-    for rows, boxes, scores, labels in by_image(table):
-        leaders = batched_nms(boxes.float(), scores.float(), labels, SAME_OBJECT_IOU)
-        same = (box_iou(boxes[leaders], boxes) >= SAME_OBJECT_IOU) & (
-            labels[leaders, None] == labels
-        )
-        votes, voters = same * scores, torch.from_numpy(origins[rows]).expand_as(same)
-        best = votes.new_zeros(len(leaders), len(passes)).scatter_reduce(1, voters, votes, "amax")
+    shares, merged = F.normalize(torch.tensor(weights.T, dtype=torch.float32), p=1), [table[:0]]
+    for rows, boxes, scores, labels in by_image(table) if len(table) else ():
+        found_by = torch.from_numpy(origins[rows] == np.arange(len(passes))[:, None])
+        leaders, fused, best = fuse_boxes(boxes, scores, labels, found_by)
         merged.append(table[rows[leaders.numpy()]])
-        merged[-1]["xyxy"] = (votes**2 @ boxes / (votes**2).sum(dim=1, keepdim=True)).numpy()
+        merged[-1]["xyxy"] = fused.numpy()
         merged[-1]["score"] = (best * shares[labels[leaders].long()]).sum(dim=1).numpy()
     return suppress(np.concatenate(merged))
 
 
 def discount_nested(table: np.ndarray) -> np.ndarray:
-    """Lowers the score of a box that holds, or lies in, a surer one of its class. Most of those are
-    a part of an object or a group of them, which suppression by IoU lets through."""
     table = table.copy()
-    for rows, boxes, scores, labels in by_image(table) if len(table) else ():
-        shared = intersection(boxes[None], boxes)[0] / area(boxes).minimum(area(boxes)[:, None])
-        surer = (scores[:, None] > scores) & (labels[:, None] == labels)
-        table["score"][rows] *= 1 - _NESTED_DISCOUNT * (shared * surer).amax(dim=0).numpy() ** 2
+    for rows, *found in by_image(table) if len(table) else ():
+        table["score"][rows] *= nested_discount(*found).numpy()
     return table
 
 

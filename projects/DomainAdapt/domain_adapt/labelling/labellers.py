@@ -57,6 +57,20 @@ def class_ap50(found: np.ndarray, known: ImageSet) -> np.ndarray:
     return np.array([scores.get(name, 0.0) for name in known.class_names])
 
 
+class StartingDetector(Labeller):
+    """The pretrained detector that a run starts from. It learns what it finds with its test-time
+    augmentation."""
+
+    pretrained = True
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained.cfg, trained.class_names)
+        self.name, self.detector = trained.cfg.MODEL.WEIGHTS, trained.detector
+
+    def __call__(self, images: ImageSet) -> np.ndarray:
+        return detection_table(self.cfg, self.detector, images)
+
+
 class RunDetector(Labeller, ABC):
     """One that the run has trained. It labels anew in each round."""
 

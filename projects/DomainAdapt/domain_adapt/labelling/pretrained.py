@@ -1,6 +1,7 @@
 """Labellers from outside the run: a pretrained detector, or a file of what any tool found."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ..checkpoint.loading import detector_config, load_trained
 from ..checkpoint.zoo import is_zoo_model
 from ..config.io import flatten, merge
 from ..data.image_set import ImageSet
+from ..data.loading import require_view
 from ..errors import listing
 from ..evaluation.predictions import read_predictions
 from ..inference.detecting import detection_table
@@ -21,7 +23,6 @@ from .labellers import LABELLER_REGISTRY, Labeller, class_ap50
 from .trust import KNOWS_A_CLASS
 
 logger = logging.getLogger(__name__)
-_CPU_SIDE = 480  # DETR takes a third of the time that it does at 800
 _FIRST_IMAGES = 8
 _DETECTIONS = 300  # an image; most are of classes that are then dropped
 _HOST_KEYS = (
@@ -35,16 +36,17 @@ class PretrainedDetector(Labeller):
 
     pretrained = True
 
-    def __init__(self, cfg: CfgNode, class_names: tuple[str, ...], model: str) -> None:
+    def __init__(
+        self, cfg: CfgNode, class_names: tuple[str, ...], model: str, cpu_side: int
+    ) -> None:
         super().__init__(cfg, class_names)
         self.name, own = model, detector_config(model, wanted=class_names)
         merge(own, {key: flatten(cfg)[key] for key in _HOST_KEYS})
         own.TEST.DETECTIONS_PER_IMAGE = max(own.TEST.DETECTIONS_PER_IMAGE, _DETECTIONS)
         if usual := own.INPUT.MIN_SIZE_TEST:
-            affordable = (
-                max(_CPU_SIDE, cfg.INPUT.MIN_SIZE_TEST) if own.MODEL.DEVICE == "cpu" else usual
-            )
+            affordable = cpu_side if own.MODEL.DEVICE == "cpu" else usual
             own.INPUT.MIN_SIZE_TEST = cfg.ADAPT.LABELLER_SIZE or min(usual, affordable)
+        own.MODEL.TRANSFORMERS.TEST_AUGMENTATIONS = []  # more images teach more
         self.trained = load_trained(own)
         self.match = match_by_name(self.trained.class_names, class_names)
 
@@ -96,11 +98,15 @@ class PredictionsFile(Labeller):
 
 
 def build_labeller(
-    name: str, cfg: CfgNode, class_names: tuple[str, ...], target: ImageSet
+    name: str,
+    cfg: CfgNode,
+    class_names: tuple[str, ...],
+    views: Mapping[str, ImageSet],
+    cpu_side: int,
 ) -> Labeller:
-    """For an entry of ADAPT.LABELLERS."""
+    """For an entry of ADAPT.LABELLERS. On a CPU, a model's images have `cpu_side` at most."""
     if name.lower().endswith(".json"):
-        return PredictionsFile(cfg, class_names, name, target)
+        return PredictionsFile(cfg, class_names, name, require_view(views, "target"))
     if name in LABELLER_REGISTRY or (name.isidentifier() and not is_zoo_model(name)):
         return look_up("ADAPT.LABELLERS", name, LABELLER_REGISTRY)(cfg, class_names)
-    return PretrainedDetector(cfg, class_names, name)
+    return PretrainedDetector(cfg, class_names, name, cpu_side)

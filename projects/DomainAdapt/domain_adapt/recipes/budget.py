@@ -14,9 +14,9 @@ from .timing import Timings
 _TIMING_SHARE = 0.02  # of the budget, for each kind of step
 
 
-def steps_within(minutes: float, stages: list[Stage], rehearsal: RunState) -> Settings:
+def steps_within(seconds: float, stages: list[Stage], rehearsal: RunState) -> Settings:
     """The budget's keys. Each stage times a little of its work, and that too is paid for."""
-    started, seconds = time.perf_counter(), 60 * minutes
+    started = time.perf_counter()
     timings = Timings(rehearsal, _TIMING_SHARE * seconds)
     costs = [stage.estimate(rehearsal, timings) for stage in stages]
     left = seconds - (time.perf_counter() - started)

@@ -88,8 +88,11 @@ def _smallest_class(sizes: np.ndarray, source: ImageSet, percentile: float) -> f
 
 
 def _shortest_side(cfg: CfgNode, source: ImageSet) -> int:
-    learnable = _learnable_side(source, source.sizes.min(axis=1))
-    return max(_affordable_side(cfg, source, _FINDABLE_PIXELS), _rounded(learnable))
+    return max(_affordable_side(cfg, source, _FINDABLE_PIXELS), learnable_shortest_side(source))
+
+
+def learnable_shortest_side(source: ImageSet) -> int:
+    return _rounded(_learnable_side(source, source.sizes.min(axis=1)))
 
 
 def _longest_side(cfg: CfgNode, source: ImageSet) -> int:

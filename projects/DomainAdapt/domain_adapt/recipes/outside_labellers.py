@@ -1,41 +1,38 @@
-"""The labellers of ADAPT.LABELLERS. They do not change, so a run examines each of them once."""
+"""The labellers that a run does not train: ADAPT.LABELLERS, or else ADAPT.PRETRAINED."""
 
-import logging
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..errors import InputError, listing
-from ..labelling.pretrained import PredictionsFile, build_labeller
+from ..checkpoint.building import Trained
+from ..errors import InputError
+from ..labelling.labellers import StartingDetector
+from ..labelling.pretrained import PredictionsFile
 from ..labelling.trust import KNOWS_A_CLASS
-from .run_data import RunData
+from .examiner import Examiner
 from .schedule import divide_steps
-
-logger = logging.getLogger(__name__)
-_EXAMINED_IMAGES = 32
 
 
 class OutsideLabellers:
-    def __init__(self, cfg: CfgNode, data: RunData) -> None:
-        names, self._data = [str(name) for name in cfg.ADAPT.LABELLERS], data
-        if names and not any(slot.is_a_round for slot in divide_steps(cfg, 1)):
+    def __init__(self, cfg: CfgNode, examiner: Examiner, start: Callable[[], Trained]) -> None:
+        """`start` gives the detector that the run starts from."""
+        self._examiner, self._names = examiner, [str(name) for name in cfg.ADAPT.LABELLERS]
+        labels_the_target = any(slot.is_a_round for slot in divide_steps(cfg, 1))
+        if self._names and not labels_the_target:
             raise InputError("--labeller needs a method that labels the target, such as auto.")
-        self.all = [build_labeller(n, cfg, data.class_names, data.require("target")) for n in names]
+        self.all = [examiner.labeller(name) for name in self._names]
+        if not self._names and labels_the_target and (name := cfg.ADAPT.PRETRAINED):
+            is_the_start = name == cfg.MODEL.WEIGHTS
+            self._names = [name]
+            self.all = [StartingDetector(start()) if is_the_start else examiner.labeller(name)]
         self.pretrained = np.array([each.pretrained for each in self.all], bool)
 
-    @cached_property
+    @property
     def ap50(self) -> np.ndarray:
         """(L, K) on source images; NaN for a class that is taken on trust."""
-        names, rows = np.array(self._data.class_names), []
-        known = self._data.views["source"].sample_every_class(_EXAMINED_IMAGES)
-        for labeller in self.all:
-            rows.append(row := labeller.examine(known))
-            if not np.isnan(row).any():
-                logger.info("AP50 of %s on the source: %s.", labeller.name, figures(names, row))
-            if len(unknown := names[row < KNOWS_A_CLASS]):
-                logger.info("%s is not used for %s.", labeller.name, listing(unknown))
-        return np.array(rows).reshape(len(rows), len(names))
+        rows = [self._examiner.ap50(name) for name in self._names]
+        return np.array(rows).reshape(len(rows), len(self._examiner.data.class_names))
 
     @property
     def knows(self) -> np.ndarray:
@@ -47,7 +44,3 @@ class OutsideLabellers:
         """Whether all that know a class have labelled the whole target already."""
         useful = zip(self.all, self.knows.any(axis=1), strict=True)
         return all(isinstance(each, PredictionsFile) for each, knows in useful if knows)
-
-
-def figures(class_names: np.ndarray, ap50: np.ndarray) -> str:
-    return listing(f"{name} {own:.0f}" for name, own in zip(class_names, ap50, strict=True))

@@ -14,6 +14,7 @@ from ..checkpoint.weights import Weights
 from ..config.io import derive
 from ..logs import logging_to_file
 from .budget import steps_within
+from .examiner import Examiner
 from .outside_labellers import OutsideLabellers
 from .resolving import resolve
 from .results import write_results
@@ -30,19 +31,28 @@ _LONG_RUN = 10**6  # steps enough to give every stage some
 class Run:
     """Building one reads and checks all input, and writes nothing."""
 
-    def __init__(self, cfg: CfgNode, resume: bool = False, data: RunData | None = None) -> None:
+    def __init__(
+        self, cfg: CfgNode, resume: bool = False, data: RunData | Examiner | None = None
+    ) -> None:
         self.resume = resume
         self.folder = RunFolder(cfg.OUTPUT_DIR)
         self.folder.require_writable(resume)
-        self.cfg, self.data, given = resolve(cfg, resume, data)
+        self.cfg, self._examiner, given = resolve(cfg, resume, data)
+        self.data = self._examiner.data
         self._given = [GIVEN] if given and not given.backbone_only else []
         # Built once, since pretrained weights can take seconds to load.
         model = build_model(without_terms(self.cfg), self.data.class_names, given).detector.model
         self.initial = Weights(self.cfg.MODEL.WEIGHTS, model.cpu().state_dict())
-        self._outside = OutsideLabellers(self.cfg, self.data)
+        self._outside = OutsideLabellers(self.cfg, self._examiner, self._starting_detector)
         rehearsal = self.new_state(self.cfg)
         for stage in list_stages(self.cfg, _LONG_RUN):
             stage.validate(rehearsal)
+
+    def _starting_detector(self) -> Trained:
+        names = self.data.class_names
+        return Trained(
+            self.cfg, build_model(without_terms(self.cfg), names, self.initial).detector, names
+        )
 
     def new_state(self, cfg: CfgNode) -> RunState:
         given = [*self._given], [*self._given]
@@ -77,7 +87,8 @@ class Run:
             if minutes := cfg.SOLVER.MINUTES:
                 logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
                 stages = list_stages(cfg, _LONG_RUN)
-                cfg = derive(cfg, steps_within(minutes, stages, self.new_state(cfg)))
+                seconds = 60 * minutes - self._examiner.seconds
+                cfg = derive(cfg, steps_within(seconds, stages, self.new_state(cfg)))
             if comm.is_main_process():
                 self.folder.save_plan(cfg, minutes, fingerprints)
         if comm.is_main_process():

@@ -9,10 +9,12 @@ from detectron2.config import CfgNode
 
 from ..checkpoint.building import Trained, build_model, without_terms
 from ..checkpoint.weights import Weights, read_weights
+from ..config.io import derive
 from ..data.image_set import ImageSet
 from ..inference.translators import ImageTranslator
 from ..labelling import SecondDetector
 from ..labelling.trust import Trust
+from .fitting_pretrained import is_pretrained
 from .outside_labellers import OutsideLabellers
 from .run_data import RunData
 from .run_folder import Arrays, RunFolder
@@ -62,10 +64,21 @@ class RunState:
             return self.initial
         return read_weights(str(self.folder.stage_detector(name)))
 
-    def detector(self, name: str | None = None) -> Trained:
-        names = self.data.class_names
-        model = build_model(without_terms(self.cfg), names, self.weights(name))
-        return Trained(self.cfg, model.detector, names)
+    def detector(self, name: str | None = None, *, one_pass: bool = False) -> Trained:
+        """With `one_pass`, it has none of its own test-time augmentation."""
+        cfg = (
+            derive(self.cfg, {"MODEL.TRANSFORMERS.TEST_AUGMENTATIONS": []})
+            if one_pass
+            else self.cfg
+        )
+        model = build_model(without_terms(cfg), self.data.class_names, self.weights(name))
+        return Trained(cfg, model.detector, self.data.class_names)
+
+    @property
+    def guards_its_start(self) -> bool:
+        """Whether the run starts from a pretrained detector, and keeps it unless training shows on
+        held-out source images that it did better."""
+        return is_pretrained(self.cfg) and bool(self.cfg.ADAPT.GUARD.HELD_OUT)
 
     @cached_property
     def _held_out_rows(self) -> np.ndarray:

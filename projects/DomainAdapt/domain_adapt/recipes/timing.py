@@ -12,6 +12,7 @@ from detectron2.utils.events import EventStorage
 from ..config.io import flatten
 from ..engine.trainer import Trainer
 from ..inference.detecting import detection_table
+from .fitting_pretrained import is_pretrained
 from .state import RunState
 
 _TIMED_STEPS = range(2, 20)  # the fewest and the most
@@ -49,8 +50,11 @@ class Timings:
     @cached_property
     def augmented_detection(self) -> float:
         """A target image's plain pass and its test-time augmentation."""
-        trained, count = self.rehearsal.detector(), 4 * comm.get_world_size()
-        images = self.rehearsal.data.require("target").sample(count)
+        trained, target = (
+            self.rehearsal.detector(one_pass=True),
+            self.rehearsal.data.require("target"),
+        )
+        images = target.sample((1 if is_pretrained(trained.cfg) else 4) * comm.get_world_size())
 
         def detect() -> None:
             for augmented in False, True:

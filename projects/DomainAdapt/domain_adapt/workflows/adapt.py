@@ -11,13 +11,27 @@ from ..checkpoint.loading import detector_config
 from ..config.io import load_config, merge_opts
 from ..config.methods import apply_method, take_tuning
 from ..errors import InputError, require_choice
-from ..methods import DEFAULT_DETECTOR, DEFAULT_METHOD, DEFAULT_MINUTES, METHODS
+from ..methods import (
+    DEFAULT_DETECTOR,
+    DEFAULT_METHOD,
+    DEFAULT_MINUTES,
+    METHODS,
+    PRETRAINED_DETECTOR,
+)
 from ..recipes.fitting import CAPS
+from ..recipes.fitting_pretrained import is_pretrained
 from ..recipes.run import Run
+from ..recipes.start import run_from_the_better
 from .options import PathLike, merge_options
 from .report import write_report
 
 logger = logging.getLogger(__name__)
+# Keys that suit any detector. Whoever sets another has the small one in mind.
+_FOR_ANY = (
+    *("MODEL.DEVICE", "MODEL.PRECISION", "MODEL.FAST_CPU_CONV", "DATALOADER.", "DATASETS.", "SEED"),
+    *("SOLVER.MINUTES", "SOLVER.MAX_ITER", "SOLVER.CHECKPOINT_", "TEST.EVAL_PERIOD"),
+    *("OUTPUT_DIR", "ADAPT.PRETRAINED"),
+)
 
 
 def adapt(
@@ -57,14 +71,6 @@ def adapt(
     ):
         minutes = DEFAULT_MINUTES
 
-    if weights:
-        cfg = detector_config(weights, config_file, classes)
-        if not config_file:
-            take_tuning(cfg)
-        cfg.FIT_TO_DATA = list(dict.fromkeys([*cfg.FIT_TO_DATA, *CAPS]))
-    else:
-        cfg = load_config(config_file or DEFAULT_DETECTOR)
-    apply_method(cfg, method)
     options: dict[str, Any] = {
         "DATASETS.PAIR": "",
         "DATASETS.TRAIN": _names(source),
@@ -76,15 +82,44 @@ def adapt(
         "SOLVER.MINUTES": minutes or 0,
         "SOLVER.MAX_ITER": steps,
     }
-    if (labellers := _names(labeller or ())) == ("none",):
-        options |= {"ADAPT.LABELLERS": [], "ADAPT.LABELLER.CONFIG": ""}
-    elif "none" in labellers:
+    options |= _labeller_options(_names(labeller or ()))
+
+    def configured(cfg: CfgNode) -> CfgNode:
+        apply_method(cfg, method)
+        merge_options(cfg, options)
+        merge_opts(cfg, opts)
+        return cfg
+
+    cfg = configured(_detector(weights, config_file, classes))
+    names_a_detector = (
+        weights or config_file or not all(str(k).startswith(_FOR_ANY) for k in opts[::2])
+    )
+    if names_a_detector or not cfg.ADAPT.PRETRAINED:
+        return train(cfg, resume)
+    pretrained = load_config(PRETRAINED_DETECTOR, ["MODEL.WEIGHTS", cfg.ADAPT.PRETRAINED])
+    return _finish(run_from_the_better(cfg, configured(pretrained), resume))
+
+
+def _detector(
+    weights: PathLike | None, config_file: PathLike | None, classes: Sequence[str] | None
+) -> CfgNode:
+    if not weights:
+        return load_config(config_file or DEFAULT_DETECTOR)
+    cfg = detector_config(weights, config_file, classes)
+    if is_pretrained(cfg) and not config_file:  # the run fills in its architecture
+        return load_config(PRETRAINED_DETECTOR, ["MODEL.WEIGHTS", weights])
+    if not config_file:
+        take_tuning(cfg)
+    cfg.FIT_TO_DATA = list(dict.fromkeys([*cfg.FIT_TO_DATA, *CAPS]))
+    return cfg
+
+
+def _labeller_options(labellers: tuple[str, ...]) -> dict[str, Any]:
+    if labellers == ("none",):
+        return {"ADAPT.LABELLERS": [], "ADAPT.PRETRAINED": "", "ADAPT.LABELLER.CONFIG": ""}
+    if "none" in labellers:
         raise InputError("--labeller none cannot go with other labellers.")
-    elif labellers:
-        options["ADAPT.LABELLERS"] = labellers
-    merge_options(cfg, options)
-    merge_opts(cfg, opts)
-    return train(cfg, resume)
+    return {"ADAPT.LABELLERS": labellers or None}
 
 
 def _names(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
@@ -93,7 +128,11 @@ def _names(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
 
 def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:
     """Runs a config to the end."""
-    state, results = Run(cfg, resume).execute()
+    return _finish(Run(cfg, resume))
+
+
+def _finish(run: Run) -> dict[str, Any]:
+    state, results = run.execute()
     if comm.is_main_process():
         report = write_report(state, results)
         logger.info("Detector: %s\nReport: %s", state.folder.final_model, report)

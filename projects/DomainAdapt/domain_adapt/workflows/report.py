@@ -17,7 +17,7 @@ from ..files import read_json, replacing
 from ..inference.translators import image_rng
 from ..modeling import DomainAdaptiveDetector, Step
 from ..recipes.results import detector_before
-from ..recipes.state import RunState
+from ..recipes.state import GIVEN, RunState
 from ..tables import leak_notice, score_rows
 from .pages import at_page_size, picture_url, render_page
 from .pictures import SHOWN_SCORE, draw_detections
@@ -39,6 +39,7 @@ def write_report(run: RunState, results: dict[str, Any]) -> Path:
         scores=score_rows(scored) if scored else [],
         leak_notice=leak_notice(results),
         selection=read_json(run.folder.selection) if run.folder.selection.exists() else None,
+        kept_the_start=run.chosen == GIVEN,
         labeller=run.folder.labeller.exists(),
         curves=_curves(run.folder.read_metrics()),
         shown_score=SHOWN_SCORE,
@@ -68,22 +69,20 @@ def _examples(run: RunState, images: ImageSet) -> dict[str, dict[str, str]]:
     cfg.ADAPT.TERMS = [_ATTENTION] if _ATTENTION in run.cfg.ADAPT.TERMS else []
     cfg.ADAPT.PATTERN.FUSION = "exact"
     shown, class_names = {"before": detector_before(run), "after": run.chosen}, run.data.class_names
-    models = {
-        caption: build_model(cfg, class_names, run.weights(name)).eval()
-        for caption, name in shown.items()
-        if name
-    }
+    distinct = filter(None, dict.fromkeys(shown.values()))
+    models = {name: build_model(cfg, class_names, run.weights(name)).eval() for name in distinct}
 
     names, examples = {images.path(index): images.name(index) for index in range(len(images))}, {}
     batches = InferenceBatches(cfg, images)
     for record in (record for batch in range(len(batches)) for record in batches[batch]):
         image = at_page_size(read_image(record["file_name"]))
-        pictures = {
+        drawn = {
             name: draw_detections(image, model.detector.detect([record])[0], class_names)
             for name, model in models.items()
         }
+        pictures = {caption: drawn[name] for caption, name in shown.items() if name}
         if cfg.ADAPT.TERMS:
-            pictures["attention"] = _attention(models["after"], record, image)
+            pictures["attention"] = _attention(models[run.chosen], record, image)
         examples[names[record["file_name"]]] = {key: picture_url(p) for key, p in pictures.items()}
     return examples
 

@@ -76,7 +76,6 @@ class Detector(nn.Module, ABC):
 
     architecture: ClassVar[Callable[..., Any]]  # called with the config
     num_classes_key: ClassVar[str]
-    trainable: ClassVar = True
     # By prefix, the weights whose rows go by class: the rows a class, and whether the background's
     # rows follow. That pattern repeats for each anchor.
     class_rows: ClassVar[dict[str, tuple[int, bool]]]
@@ -108,6 +107,10 @@ class Detector(nn.Module, ABC):
         shapes = self._trunk().output_shape() | self.model.backbone.output_shape()
         require_choice("An IN_FEATURE under ADAPT", name, shapes)
         return shapes[name]
+
+    def completed(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A checkpoint's `state`, with whatever the config has added to that model."""
+        return state
 
     def forward(self, records: Records) -> Outputs:
         return self._run_backbone(self.model.preprocess_image(records))

@@ -21,7 +21,7 @@ def list_stages(cfg: CfgNode, total_steps: int) -> list[Stage]:
     stages: list[Stage] = []
     for slot in slots:
         kinds = [ExamineLabellers, TrainLabeller, LabelTarget] if slot.is_a_round else []
-        if cfg.ADAPT.LABELLERS and slot is first_round:
+        if (cfg.ADAPT.LABELLERS or cfg.ADAPT.PRETRAINED) and slot is first_round:
             kinds.insert(0, RunOutsideLabellers)
         if slot.cfg.ADAPT.TRANSLATED_SOURCE:
             kinds.append(TranslateSource)

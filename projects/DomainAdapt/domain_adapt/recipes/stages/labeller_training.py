@@ -40,6 +40,7 @@ class TrainLabeller(Stage):
 
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         decides = bool(self.cfg.ADAPT.LABELLER.CONFIG) and state.trained_labellers is None
+        decides &= self.has_a_later_round and not state.outside.knows.any()
         state.trained_labellers, each = [], 2 * decides * timings.augmented_detection
         return lambda steps, labelling: labelling * each * judged_count(steps)
 

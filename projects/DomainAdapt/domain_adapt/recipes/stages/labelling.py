@@ -12,10 +12,11 @@ import numpy as np
 from ...errors import listing
 from ...inference.detections import DETECTION, take_images
 from ...labelling import OwnDetector
+from ...labelling.choice_of_images import most_detailed
 from ...labelling.fusion import Fusion
 from ...labelling.thresholds import as_pseudo_labels
-from ...labelling.trust import Trust, assign_classes
-from ..outside_labellers import figures
+from ...labelling.trust import KNOWS_A_CLASS, Trust, assign_classes
+from ..examiner import figures
 from ..run_data import describe
 from ..run_folder import Arrays
 from ..state import Round, RunState
@@ -49,7 +50,7 @@ class RunOutsideLabellers(_LabellingStage):
 
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         useful = list(compress(state.outside.all, state.outside.knows.any(axis=1)))
-        images = state.data.views["target"].sample(3)
+        images = state.data.views["target"].sample(2)
         each = timed(lambda: [labeller(images) for labeller in useful]) / len(images)
         return lambda steps, _: each * self._count(self._share * steps, state)
 
@@ -58,7 +59,9 @@ class RunOutsideLabellers(_LabellingStage):
 
         def label() -> Arrays:
             count = self._count(self._share * state.cfg.SOLVER.MAX_ITER, state)
-            rows = self._draw(len(target), len(target) if outside.are_free else count)
+            rows = np.arange(len(target))
+            if not outside.are_free:  # a pass costs the same, whatever it finds
+                rows = most_detailed(target, self._draw(len(target), 2 * count), count)
             saved = {"ap50": outside.ap50, "rows": rows}
             for index, labeller in enumerate(outside.all):
                 saved[f"found_{index}"] = np.empty(0, DETECTION)
@@ -74,14 +77,31 @@ class ExamineLabellers(_LabellingStage):
     """Pseudo-labels teach their maker's mistakes. So a class is labelled only once a labeller has
     shown, on source images that it did not train on, that it finds that class well."""
 
+    def _is_too_short(self, total_steps: int, others: np.ndarray) -> bool:
+        """Whether no other labeller knows a class, and the detector never gets old enough to."""
+        last_round = [slot for slot in self.slots if slot.is_a_round][-1]
+        before = sum(slot.share for slot in self.slots[: self.slots.index(last_round)])
+        is_young = round(before * total_steps) < self.cfg.ADAPT.LABEL_AFTER
+        return is_young and bool((others < KNOWS_A_CLASS).all())
+
     def estimate(self, state: RunState, timings: Timings) -> Cost:
-        seconds = len(state.held_out) * timings.augmented_detection / 2
-        return lambda *_: seconds
+        examined = 0 if state.guards_its_start else len(state.held_out)
+        seconds, others = examined * timings.augmented_detection / 2, state.outside.ap50
+        return lambda steps, _: 0 if self._is_too_short(steps, others) else seconds
 
     def run(self, state: RunState) -> None:
         names = np.array(state.data.class_names)
         own, least = np.zeros(len(names)), 0.0
+        others = state.outside_labels["ap50"] if state.outside_labels else np.empty((0, len(names)))
+        if state.guards_its_start:  # it labels as an outside labeller, or not at all
+            state.round = Round(assign_classes(own, others, state.outside.pretrained, 1))
+            return
         if state.cfg.ADAPT.GUARD.HELD_OUT:
+            if self._is_too_short(state.cfg.SOLVER.MAX_ITER, others):
+                message = "The budget is too short to label in, so %s trains on the source alone."
+                logger.info(message, self.slot.name)
+                state.round = Round(Trust(own > 0, np.zeros_like(others)))
+                return
 
             def examine() -> Arrays:
                 return {"ap50": OwnDetector(state.detector()).examine(state.held_out)}
@@ -89,7 +109,6 @@ class ExamineLabellers(_LabellingStage):
             own = state.folder.remembered(self.slot.name, "held_out", examine)["ap50"]
             least, message = self.cfg.ADAPT.GUARD.MIN_AP50, "AP50 on %d held-out source images: %s."
             logger.info(message, len(state.held_out), figures(names, own))
-        others = state.outside_labels["ap50"] if state.outside_labels else np.empty((0, len(names)))
         trust = assign_classes(own, others, state.outside.pretrained, least)
         for labeller, votes in zip(state.outside.all, trust.others, strict=True):
             if votes.any():
@@ -106,7 +125,7 @@ class ExamineLabellers(_LabellingStage):
 class LabelTarget(_LabellingStage):
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         outside, share = state.outside, self.slot.share
-        needed = not outside.knows[outside.pretrained].any(axis=0).all()
+        needed = not (state.guards_its_start or outside.knows[outside.pretrained].any(axis=0).all())
         each = needed * timings.augmented_detection
         return lambda steps, labelling: labelling * each * self._count(share * steps, state)
 

@@ -68,13 +68,15 @@ class TrainDetector(Stage):
         """The config, labelled sets and steps. A round with nothing to trust is plain training,
         and takes the time that was kept for its labelling."""
         cfg, start = self.cfg, self.slot.steps.start + state.extra_steps
-        source = state.source(holding_out=self.has_a_later_round)
+        source = state.source(holding_out=self.has_a_later_round or state.guards_its_start)
         if cfg.ADAPT.TRANSLATED_SOURCE and state.translated:
             source = state.translated
         labelled = {"source": source}
         if self.slot.is_a_round and (this := state.round):
             if this.pseudo_labelled:
                 share = cfg.ADAPT.LABELLED_SHARE
+                if this.trust.others[state.outside.pretrained].any(axis=0).all():
+                    share = (1 + share) / 2  # it needs the source less
                 labelled["mixed"] = mix_domains(source, this.pseudo_labelled, share)
             else:
                 cfg = derive(cfg, {"ADAPT.LABELLED_TARGET": False})
