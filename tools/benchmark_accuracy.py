@@ -1,29 +1,49 @@
 """Runs methods on a domain pair at one budget, and draws the table. Run it again to go on.
 
 The pair's folder holds source/, target/, test/ and, for the oracle, the target's labels in
-oracle.json. The oracle is source-only training on those.
+oracle.json. The oracle is source-only training on those. `auto-small` is `auto` with the small
+RetinaNet named, and `stock` is the pretrained detector as downloaded, with its classes matched.
 """
 
 import argparse
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
 import domain_adapt
+from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.config.io import load_config
+from domain_adapt.data.catalog import load_unlabelled
 from domain_adapt.files import read_json, write_json
+from domain_adapt.inference.detecting import detection_table
 from domain_adapt.logs import as_a_program, logger
-from domain_adapt.methods import METHODS
+from domain_adapt.methods import DEFAULT_DETECTOR, METHODS, PRETRAINED_DETECTOR
 from domain_adapt.recipes.run_folder import RunFolder
+from domain_adapt.recipes.timing import timed
 from domain_adapt.workflows.train_net import score_translation
 
 BASELINE, ORACLE = "source-only", "oracle"
+# The rows that are not a method on the pair's source, as options of `adapt`.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "stock": {
+        "config_file": PRETRAINED_DETECTOR,
+        "method": BASELINE,
+        "minutes": None,
+        "steps": 1,
+        "opts": ["MODEL.TRANSFORMERS.TEST_AUGMENTATIONS", []],
+    },
+    "auto-small": {"config_file": DEFAULT_DETECTOR, "method": "auto"},
+    ORACLE: {"method": BASELINE},
+}
 SEEDED = (BASELINE, "auto")
 MAIN_METHODS = [
     BASELINE,
+    "stock",
+    "auto-small",
     "auto",
     "self-training",
     "teacher",
@@ -37,6 +57,12 @@ TRANSLATION_COUNTS = {"INPUTS": 50, "STYLES": 3, "PAIRS": 1}
 Row = dict[str, Any]
 
 
+def seconds_an_image(weights: Path, images: Path) -> float:
+    trained, sample = load_trained(detector_config(weights)), load_unlabelled(images).sample(10)
+    detect = partial(detection_table, trained.cfg, trained.detector, sample)
+    return min(timed(detect), timed(detect)) / len(sample)
+
+
 def run(pair: Path, folder: RunFolder, method: str, seed: int, budget: dict[str, Any]) -> Row:
     """A finished run keeps its row, and one that was stopped resumes."""
     file = folder.path / "row.json"
@@ -48,12 +74,13 @@ def run(pair: Path, folder: RunFolder, method: str, seed: int, budget: dict[str,
             )
         return row
     logger.info("\n== %s, seed %d", method, seed)
-    source, trains = (
-        (pair / "oracle.json", BASELINE) if method == ORACLE else (pair / "source", method)
-    )
+    source = pair / ("oracle.json" if method == ORACLE else "source")
     unbroken, started = not folder.plan.exists(), time.time()
-    options = {"test": pair / "test", "method": trains, "seed": seed, "resume": True} | budget
-    row = domain_adapt.adapt(source, pair / "target", folder.path, **options)["after"]
+    options = {"test": pair / "test", "method": method, "seed": seed, "resume": True} | budget
+    options |= VARIANTS.get(method, {})
+    results = domain_adapt.adapt(source, pair / "target", folder.path, **options)
+    row = results["before" if method == "stock" else "after"]
+    row["seconds"] = seconds_an_image(folder.final_model, pair / "test")
     row |= {"budget": budget, "steps": load_config(folder.config).SOLVER.MAX_ITER}
     if unbroken:
         row["minutes"] = (folder.final_model.stat().st_mtime - started) / 60
@@ -102,10 +129,11 @@ def accuracy_table(results: dict[str, list[Row]]) -> str:
     table = [
         [name, len(rows), _spread(rows, "steps", 0), _spread(rows, "minutes")]
         + [cell for key in ("AP", "AP50") for cell in (_spread(rows, key), gap_closed(rows, key))]
+        + [_spread(rows, "seconds", 2)]
         for name, rows in shown.items()
     ]
     headers = ["Method", "Seeds", "Steps", "Minutes", "AP", "Gap closed", "AP50", "Gap closed"]
-    return tabulate(table, headers, "pipe", disable_numparse=True)
+    return tabulate(table, [*headers, "Seconds an image"], "pipe", disable_numparse=True)
 
 
 def selection_table(rows: list[Row]) -> str:
@@ -126,7 +154,11 @@ def main() -> None:
     length.add_argument("--minutes", type=float)
     length.add_argument("--steps", type=int)
     parser.add_argument(
-        "--methods", nargs="+", choices=[*METHODS, ORACLE], default=MAIN_METHODS, metavar="METHOD"
+        "--methods",
+        nargs="+",
+        choices=[*METHODS, *VARIANTS],
+        default=MAIN_METHODS,
+        metavar="METHOD",
     )
     parser.add_argument("--seeds", type=int, default=3, help=f"for {' and '.join(SEEDED)}")
     options = parser.parse_args()
@@ -143,7 +175,7 @@ def main() -> None:
         for method in options.methods
     }
     print(accuracy_table(results))
-    if "auto" in results:
+    if all("selection" in row for row in results.get("auto", [{}])):
         print(f"\n{selection_table(results['auto'])}")
     # Objects are judged by a detector that trained with none of the translators.
     translators = [method for method in results if folder(method).translator.exists()]

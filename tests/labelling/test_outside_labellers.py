@@ -2,14 +2,16 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from domain_adapt import InputError
 from domain_adapt.config.io import load_config
-from domain_adapt.data.catalog import load_labelled
+from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.synthetic import generate_pair
 from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.errors import StoppedError
 from domain_adapt.inference.detections import DETECTION, take_images
+from domain_adapt.labelling.choice_of_images import most_detailed
 from domain_adapt.labelling.class_matching import learn_match
 from domain_adapt.labelling.fusion import Fusion
 from domain_adapt.labelling.pretrained import PretrainedDetector
@@ -57,8 +59,8 @@ def test_classes_and_box_habits_are_learnt_whatever_the_names(known, seed):
     [
         (49, [], [], (False, [])),
         (50, [], [], (True, [])),
-        (90, [40], [True], (False, [1])),  # it takes the detector's place
-        (90, [29], [True], (True, [0])),
+        (90, [61], [True], (False, [1])),  # it takes the detector's place
+        (90, [59], [True], (True, [0])),
         (10, [19], [True], (False, [0])),  # it does not know the class
         (90, [60], [False], (True, [1])),
         (60, [45], [False], (True, [0])),
@@ -182,3 +184,10 @@ def test_a_bad_labeller_is_refused_before_training(adapt, options, message, tmp_
     with pytest.raises(InputError, match=message):
         adapt(tmp_path / "run", **{"method": "auto"} | options)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_images_with_the_most_in_them_are_labelled(tmp_path):
+    for index, stripes in enumerate([1, 8, 2, 30, 5]):
+        pixels = np.tile(np.arange(200) * stripes // 200 % 2 * 255, (100, 1)).astype(np.uint8)
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+    assert most_detailed(load_unlabelled(tmp_path), np.array([0, 1, 2, 4]), 2).tolist() == [1, 4]

@@ -143,24 +143,25 @@ def auto(detr, sets, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("ap50", "after_trial", "detector"),
+    ("ap50", "after_trial", "detector", "labels"),
     [
-        ((60, 55, 50), None, "TransformersDetector"),
-        ((0, 0, 55), None, "RetinaNet"),
-        ((60, 30, 30), 39, "TransformersDetector"),
-        ((60, 30, 30), 41, "RetinaNet"),
+        ((60, 55, 50), None, "TransformersDetector", False),
+        ((0, 0, 55), None, "RetinaNet", True),
+        ((0, 0, 45), None, "RetinaNet", False),
+        ((60, 30, 30), 39, "TransformersDetector", False),
+        ((60, 30, 30), 41, "RetinaNet", True),
+        ((60, 30, 30), 61, "RetinaNet", False),
     ],
 )
 def test_auto_starts_from_the_better(
-    ap50, after_trial, detector, auto, scoring, tmp_path, monkeypatch
+    ap50, after_trial, detector, labels, auto, scoring, tmp_path, monkeypatch
 ):
     examined = scoring(*ap50)
     monkeypatch.setattr(start, "_trial", lambda *_: np.full(3, 1 * after_trial))
     auto(output=tmp_path)
     assert detector == load_config(tmp_path / "config.yaml").MODEL.DETECTOR
     assert len(examined) == 1
-    labelled = bool(list(tmp_path.glob("checkpoints/*/labellers.npz")))
-    assert labelled == (detector == "RetinaNet")
+    assert any(tmp_path.glob("checkpoints/*/labellers.npz")) == labels
 
 
 @pytest.mark.slow

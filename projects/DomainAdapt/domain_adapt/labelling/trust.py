@@ -6,7 +6,7 @@ import numpy as np
 
 KNOWS_A_CLASS = 20.0  # AP50
 LEAST_SKILL = 0.5  # a labeller's AP50 over a rival's; fusing with a much weaker one does harm
-_LEAST_SKILL_IF_PRETRAINED = 1 / 3  # over that of the detector, which is at home on the source
+_LEAST_SKILL_IF_PRETRAINED = 2 / 3  # over that of the detector, which is at home on the source
 
 
 class Trust(NamedTuple):

@@ -35,26 +35,24 @@ def run_from_the_better(small: CfgNode, pretrained: CfgNode, resume: bool) -> Ru
     check_limits(cfg := editable(small))
     locate_data(cfg)
     examiner, name = Examiner(cfg, load_run_data(cfg)), pretrained.MODEL.WEIGHTS
-    if examiner.can_have(name) and _is_better(examiner.ap50(name), cfg, examiner):
+    if not examiner.can_have(name):
+        return Run(small, resume, examiner)
+
+    present = np.array([*examiner.known.class_counts().values()]) > 0
+    ap50, good = examiner.ap50(name)[present], cfg.ADAPT.GUARD.MIN_AP50
+    is_better, can_teach = ap50.mean() >= KNOWS_A_CLASS, ap50.max() >= good
+    if is_better and ap50.min() < good and cfg.MODEL.DEVICE == "cpu":  # a GPU teaches it the rest
+        started, rival = time.perf_counter(), _trial(cfg, examiner)[present]
+        examiner.seconds += time.perf_counter() - started
+        message = "AP50 on the source: %.0f pretrained, %.0f for the small detector after a trial."
+        logger.info(message, ap50.mean(), rival.mean())
+        is_better, can_teach = ap50.mean() >= rival.mean(), (ap50 >= rival).any()
+    if is_better:
         message = "Starting from %s. For a small, fast detector, add --config-file %s."
         logger.info(message, name, DEFAULT_DETECTOR.name)
         return Run(pretrained, resume, examiner)
     logger.info("Starting from the small RetinaNet.")
-    return Run(small, resume, examiner)
-
-
-def _is_better(ap50: np.ndarray, small: CfgNode, examiner: Examiner) -> bool:
-    """Whether a pretrained detector with this AP50 on the source is the better start."""
-    present = np.array([*examiner.known.class_counts().values()]) > 0
-    if ap50[present].mean() < KNOWS_A_CLASS:
-        return False
-    if small.MODEL.DEVICE != "cpu" or ap50[present].min() >= small.ADAPT.GUARD.MIN_AP50:
-        return True  # a GPU has the time to teach it the rest
-    started, rival = time.perf_counter(), _trial(small, examiner)[present].mean()
-    examiner.seconds += time.perf_counter() - started
-    message = "AP50 on the source: %.0f pretrained, %.0f for the small detector after a trial."
-    logger.info(message, ap50[present].mean(), rival)
-    return bool(ap50[present].mean() >= rival)
+    return Run(small if can_teach else derive(small, {"ADAPT.PRETRAINED": ""}), resume, examiner)
 
 
 def _trial(small: CfgNode, examiner: Examiner) -> np.ndarray:

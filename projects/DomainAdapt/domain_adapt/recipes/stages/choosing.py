@@ -2,18 +2,21 @@
 
 import logging
 
+import numpy as np
 from detectron2.utils import comm
 
 from ...checkpoint.weights import save_detector
 from ...inference.detecting import detection_table
 from ...labelling.consistency import choose, judge, judged_count
 from ...labelling.noise import CLEAR, score_on, with_error
+from ...labelling.trust import KNOWS_A_CLASS
 from ..state import GIVEN, RunState
 from ..timing import Timings
 from .base import Cost, Stage
 
 logger = logging.getLogger(__name__)
 _FEWEST_HELD_OUT = 4
+_SOURCE_IMAGES = 3  # for each target image that is judged
 
 
 class ChooseResult(Stage):
@@ -26,13 +29,14 @@ class ChooseResult(Stage):
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         each = timings.augmented_detection if state.cfg.ADAPT.SELECT else 0.0
         if state.guards_its_start:  # two plain passes take about as long as `each`
-            return lambda steps, _: each * (2 * judged_count(steps) + self._examined(state, steps))
+            return lambda steps, _: (2 + _SOURCE_IMAGES) * each * judged_count(steps)
         counts = {True: len(self.slots), False: 1}
         return lambda steps, labelling: counts[labelling] * each * judged_count(steps)
 
     def run(self, state: RunState) -> None:
         state.chosen = state.candidates[-1]
         if state.cfg.ADAPT.SELECT and state.guards_its_start and not self._gained(state):
+            logger.info("That is no clear gain. Keeping %s.", GIVEN)
             state.chosen = GIVEN
         elif state.cfg.ADAPT.SELECT:
             self._choose_by_the_target(state)
@@ -41,26 +45,21 @@ class ChooseResult(Stage):
             save_detector(state.folder.final_model, result.detector, state.cfg, result.class_names)
             state.folder.save_detector_config(state.cfg)
 
-    def _examined(self, state: RunState, steps: int) -> int:
-        return min(len(state.held_out), 3 * judged_count(steps))
-
     def _gained(self, state: RunState) -> bool:
-        """Whether training beat its start on held-out source images, by more than noise."""
-        if (count := self._examined(state, state.cfg.SOLVER.MAX_ITER)) < _FEWEST_HELD_OUT:
-            logger.info("Too few source images are held out to judge by. Keeping %s.", GIVEN)
-            return False
-        known = state.held_out.sample(count)
+        """Whether training beat its start on held-out source images, by more than noise. Where too
+        few are held out, others serve, but only to replace a start that finds next to nothing."""
+        are_unseen = len(state.held_out) >= _FEWEST_HELD_OUT
+        source = state.held_out if are_unseen else state.data.views["source"].with_objects()
+        known = source.sample(_SOURCE_IMAGES * judged_count(state.cfg.SOLVER.MAX_ITER))
         before, after = (
             score_on(known, detection_table(each.cfg, each.detector, known), "AP50")
             for each in (state.detector(name, one_pass=True) for name in (GIVEN, state.chosen))
         )
-        gain, noise = with_error(lambda rows: after(rows) - before(rows), count)
-        gained = gain > CLEAR * noise
-        message = (
-            "Training changed AP50 on %d held-out source images by %+.1f, give or take %.1f.%s"
-        )
-        logger.info(message, count, gain, noise, "" if gained else f" Keeping {GIVEN}.")
-        return gained
+        gain, noise = with_error(lambda rows: after(rows) - before(rows), len(known))
+        message = "Training changed AP50 on %d source images by %+.1f, give or take %.1f."
+        logger.info(message, len(known), gain, noise)
+        counts = are_unseen or before(np.arange(len(known))) < KNOWS_A_CLASS
+        return counts and gain > CLEAR * noise
 
     def _choose_by_the_target(self, state: RunState) -> None:
         images = state.data.views["target"].sample(judged_count(state.cfg.SOLVER.MAX_ITER))
