@@ -42,6 +42,7 @@ def run_from_the_better(small: CfgNode, pretrained: CfgNode, resume: bool) -> Ru
     ap50, good = examiner.ap50(name)[present], cfg.ADAPT.GUARD.MIN_AP50
     is_better, can_teach = ap50.mean() >= KNOWS_A_CLASS, ap50.max() >= good
     if is_better and ap50.min() < good and cfg.MODEL.DEVICE == "cpu":  # a GPU teaches it the rest
+        logger.info("It knows some classes poorly, so the small detector gets a short trial.")
         started, rival = time.perf_counter(), _trial(cfg, examiner)[present]
         examiner.seconds += time.perf_counter() - started
         message = "AP50 on the source: %.0f pretrained, %.0f for the small detector after a trial."
