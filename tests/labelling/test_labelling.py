@@ -120,7 +120,22 @@ def test_confident_detections_become_objects_and_doubtful_ones_regions(patch):
     ],
 )
 def test_the_last_sound_detector_is_chosen(judgements, chosen):
-    assert choose({index: Judgement(*row) for index, row in enumerate(judgements)}) == chosen
+    candidates = {index: Judgement(*row) for index, row in enumerate(judgements)}
+    for source_ap50 in 0, 80:
+        assert choose(candidates, dict.fromkeys(candidates, source_ap50)) == chosen
+
+
+@pytest.mark.parametrize(
+    ("young", "last", "chosen"),
+    [
+        ((13, 6.8, 1), (18, 2.2, 3), "last"),  # most of what the young one finds is false
+        ((60, 2, 1), (18, 2, 3), "last"),
+        ((13, 6.8, 1), (18, 0.5, 3), "young"),
+    ],
+)
+def test_a_half_trained_detector_displaces_only_a_collapsed_one(young, last, chosen):
+    candidates = {"young": Judgement(*young), "last": Judgement(*last)}
+    assert choose(candidates, {"young": 6, "last": 22}) == chosen
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -66,7 +66,7 @@ def test_classes_and_box_habits_are_learnt_whatever_the_names(known, seed):
         (60, [45], [False], (True, [0])),
         (30, [45], [False], (False, [1])),  # not good, but better than its student
         (10, [80, 40, 39], [True] * 3, (False, [1, 0.25, 0])),
-        (95, [np.nan, 60], [True] * 2, (False, [1, (60 / 95) ** 2])),
+        (95, [np.nan, 70], [True] * 2, (False, [1, (70 / 95) ** 2])),
     ],
 )
 def test_who_labels_a_class(own, others, pretrained, trust):

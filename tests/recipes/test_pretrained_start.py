@@ -113,7 +113,7 @@ def test_training_replaces_the_start_only_on_a_clear_gain(
     gain, kept, detr, sets, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(choosing, "with_error", lambda *_: gain)
-    monkeypatch.setattr(choosing, "choose", lambda candidates: [*candidates][-1])
+    monkeypatch.setattr(choosing, "choose", lambda candidates, _: [*candidates][-1])
     domain_adapt.adapt(**sets, output=tmp_path, weights=detr, steps=2)
     result, key = network(tmp_path / "model_final.pth"), "network.bbox_predictor.layers.0.weight"
     assert torch.equal(result[key], network(detr)[key]) != kept

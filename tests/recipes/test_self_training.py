@@ -105,7 +105,7 @@ def test_it_resumes_exactly(auto, whole, pair, stage, step, tmp_path, monkeypatc
 
 def test_a_consistent_detector_labels_the_target_itself(auto, tmp_path, monkeypatch):
     monkeypatch.setattr(TrainLabeller, "_is_needed", lambda *_: False)
-    monkeypatch.setattr(choosing, "choose", lambda _: "first-round")
+    monkeypatch.setattr(choosing, "choose", lambda *_: "first-round")
     auto(tmp_path)
     assert stages(tmp_path) == ["adapt", "burn-in", "first-round", "second-round"]
     assert not (tmp_path / "labeller").exists()

@@ -38,15 +38,19 @@ def judge(trained: Trained, images: ImageSet) -> Judgement:
     return Judgement(consistency, len(labels.objects) / len(images), noise)
 
 
-def choose(candidates: dict[str, Judgement]) -> str:
+def choose(candidates: dict[str, Judgement], source_ap50: dict[str, float]) -> str:
     """Of detectors in the order of their training, the last that has not collapsed, and that no
     other beats by more than noise. One that keeps only easy objects looks consistent, hence the
-    count."""
-    least = _LEAST_FOUND * next(iter(candidates.values())).objects
-    sound = {name: each for name, each in candidates.items() if each.objects >= least}
+    count. A half-trained one finds too much and can be consistently wrong, so each counts only as
+    far as it has learnt the source."""
+    first, best = next(iter(candidates)), max(source_ap50.values())
+    least = _LEAST_FOUND * candidates[first].objects * (source_ap50[first] / best if best else 1)
+    sound = [name for name, each in candidates.items() if each.objects >= least]
 
-    def beats(rival: Judgement, own: Judgement) -> bool:
+    def beats(rival_name: str, name: str) -> bool:
+        rival, own = candidates[rival_name], candidates[name]
         lead = _MARGIN * rival.consistency - own.consistency
-        return lead > CLEAR * math.hypot(_MARGIN * rival.noise, own.noise)
+        is_clear = lead > CLEAR * math.hypot(_MARGIN * rival.noise, own.noise)
+        return is_clear and source_ap50[rival_name] >= _MARGIN * source_ap50[name]
 
-    return [n for n, own in sound.items() if not any(beats(r, own) for r in sound.values())][-1]
+    return [name for name in sound if not any(beats(rival, name) for rival in sound)][-1]

@@ -17,7 +17,7 @@ from .run_data import RunData
 
 logger = logging.getLogger(__name__)
 _CPU_SIDE = 480  # DETR takes a third of the time that it does at 800
-_IMAGES, _IMAGES_A_MINUTE = (8, 32), 4
+_IMAGES, _IMAGES_A_MINUTE = (8, 32), 16
 
 
 def examined_count(cfg: CfgNode) -> int:
