@@ -112,7 +112,7 @@ def test_a_logit_belongs_to_one_class():
 def test_training_replaces_the_start_only_on_a_clear_gain(
     gain, kept, detr, sets, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(choosing, "with_error", lambda *_: gain)
+    monkeypatch.setattr(choosing, "gain_with_error", lambda *_: gain)
     monkeypatch.setattr(choosing, "choose", lambda candidates, _: [*candidates][-1])
     domain_adapt.adapt(**sets, output=tmp_path, weights=detr, steps=2)
     result, key = network(tmp_path / "model_final.pth"), "network.bbox_predictor.layers.0.weight"
@@ -120,13 +120,40 @@ def test_training_replaces_the_start_only_on_a_clear_gain(
     assert ("training showed no gain" in (tmp_path / "report.html").read_text()) != kept
 
 
-def test_as_on_a_gpu_it_labels_the_target_for_itself(detr, sets, scoring, tmp_path, monkeypatch):
-    examined = scoring(80, 80, 80)
+@pytest.fixture
+def train_as_on_a_gpu(detr, sets, tmp_path, monkeypatch):
     monkeypatch.setattr(
         resolving, "_settle_labellers", lambda cfg, *_: setattr(cfg.ADAPT, "PRETRAINED", str(detr))
     )
     opts = ["SOLVER.TRUNK_LR_FACTOR", 1, "ADAPT.TEACHER.THRESHOLD_FLOOR", 0]
-    domain_adapt.adapt(**sets, output=tmp_path, weights=detr, steps=8, opts=opts)
+    return lambda: domain_adapt.adapt(**sets, output=tmp_path, weights=detr, steps=8, opts=opts)
+
+
+@pytest.mark.parametrize(
+    ("on_source", "on_target", "fewest", "kept"),
+    [
+        ((-1, 1), (8, 3), 1, True),
+        ((-1, 1), (5, 3), 1, False),
+        ((-3, 1), (8, 3), 1, False),
+        ((-1, 1), (8, 3), 30, False),
+    ],
+)
+def test_after_pseudo_labels_a_clear_gain_on_the_target_counts(
+    on_source, on_target, fewest, kept, train_as_on_a_gpu, detr, scoring, tmp_path, monkeypatch
+):
+    scoring(80, 80, 80)
+    gains = iter([on_source, on_target])
+    monkeypatch.setattr(choosing, "gain_with_error", lambda *_: next(gains))
+    monkeypatch.setattr(choosing, "choose", lambda candidates, _: [*candidates][-1])
+    monkeypatch.setattr(choosing, "_FEWEST_TARGET", fewest)
+    train_as_on_a_gpu()
+    result, key = network(tmp_path / "model_final.pth"), "network.bbox_predictor.layers.0.weight"
+    assert torch.equal(result[key], network(detr)[key]) != kept
+
+
+def test_as_on_a_gpu_it_labels_the_target_for_itself(train_as_on_a_gpu, detr, scoring, tmp_path):
+    examined = scoring(80, 80, 80)
+    train_as_on_a_gpu()
     assert len(np.load(tmp_path / "checkpoints/adapt/labels.npz")["found"]) > 0
     assert len(examined) == 1
     before, after = network(detr), network(tmp_path / "checkpoints/adapt/detector.pth")

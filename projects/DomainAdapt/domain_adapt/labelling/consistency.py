@@ -25,17 +25,23 @@ def judged_count(total_steps: int) -> int:
     return min(max(total_steps // 30, 8), 100)
 
 
+class Consistency:
+    """The AP of a detector's detections under test-time augmentation, against its confident ones
+    without it. A detector that has none scores 0."""
+
+    def __init__(self, trained: Trained, images: ImageSet) -> None:
+        plain, augmented = (
+            detection_table(trained.cfg, trained.detector, images, augmented=each)
+            for each in (False, True)
+        )
+        labels = as_pseudo_labels(images, plain, trained.class_names, trained.cfg.ADAPT.TEACHER)
+        self.score = score_on(replace(labels, boxes=labels.objects), augmented, "AP")
+        consistency, noise = with_error(self.score, len(images))
+        self.judgement = Judgement(consistency, len(labels.objects) / len(images), noise)
+
+
 def judge(trained: Trained, images: ImageSet) -> Judgement:
-    """Consistency is the AP of the detections under test-time augmentation, against the confident
-    ones without it. A detector that has none scores 0."""
-    plain, augmented = (
-        detection_table(trained.cfg, trained.detector, images, augmented=each)
-        for each in (False, True)
-    )
-    labels = as_pseudo_labels(images, plain, trained.class_names, trained.cfg.ADAPT.TEACHER)
-    score = score_on(replace(labels, boxes=labels.objects), augmented, "AP")
-    consistency, noise = with_error(score, len(images))
-    return Judgement(consistency, len(labels.objects) / len(images), noise)
+    return Consistency(trained, images).judgement
 
 
 def choose(candidates: dict[str, Judgement], source_ap50: dict[str, float]) -> str:

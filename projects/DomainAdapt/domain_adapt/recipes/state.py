@@ -76,8 +76,8 @@ class RunState:
 
     @property
     def guards_its_start(self) -> bool:
-        """Whether the run starts from a pretrained detector, and keeps it unless training shows on
-        held-out source images that it did better."""
+        """Whether the run starts from a pretrained detector, and keeps it unless training clearly
+        did better."""
         return is_pretrained(self.cfg) and bool(self.cfg.ADAPT.GUARD.HELD_OUT)
 
     @cached_property

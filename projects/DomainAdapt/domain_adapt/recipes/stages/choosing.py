@@ -1,15 +1,15 @@
 """The last stage: which detector is the result."""
 
 import logging
-from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from detectron2.utils import comm
 
 from ...checkpoint.weights import save_detector
 from ...inference.detecting import detection_table
-from ...labelling.consistency import choose, judge, judged_count
-from ...labelling.noise import CLEAR, score_on, with_error
+from ...labelling.consistency import Consistency, choose, judged_count
+from ...labelling.noise import CLEAR, Score, gain_with_error, score_on
 from ...labelling.trust import KNOWS_A_CLASS
 from ..state import GIVEN, RunState
 from ..timing import Timings
@@ -17,6 +17,7 @@ from .base import Cost, Stage
 
 logger = logging.getLogger(__name__)
 _FEWEST_HELD_OUT = 4
+_FEWEST_TARGET = 30  # for consistency alone to show a gain
 _SOURCE_IMAGES = 3  # for each target image that is judged
 
 
@@ -43,24 +44,14 @@ class ChooseResult(Stage):
             state.folder.save_detector_config(state.cfg)
 
     def _choose(self, state: RunState) -> str:
-        count = judged_count(state.cfg.SOLVER.MAX_ITER)
-        source = state.held_out if _has_held_out(state) else state.data.views["source"]
-        known = source.with_objects().sample(_SOURCE_IMAGES * count)
-        scores = {}
-        for name in state.candidates:
-            each = state.detector(name, one_pass=True)
-            scores[name] = score_on(known, detection_table(each.cfg, each.detector, known), "AP50")
-        rows = np.arange(len(known))
-        if state.guards_its_start and not _gained(state, scores, rows):
+        evidence = _Evidence(state)
+        if state.guards_its_start and not evidence.shows_a_gain(GIVEN, state.candidates[-1]):
             logger.info("That is no clear gain. Keeping %s.", GIVEN)
             return GIVEN
-
-        images = state.data.views["target"].sample(count)
-        judgements = {n: judge(state.detector(n, one_pass=True), images) for n in state.candidates}
-        source_ap50 = {name: score(rows) for name, score in scores.items()}
-        chosen = choose(judgements, source_ap50)
+        judgements = {name: each.judgement for name, each in evidence.on_target.items()}
+        chosen = choose(judgements, evidence.source_ap50)
         state.judgements = {
-            name: each._asdict() | {"source_AP50": source_ap50[name]}
+            name: each._asdict() | {"source_AP50": evidence.source_ap50[name]}
             for name, each in judgements.items()
         }
         shown = ", ".join(f"{name} {each.consistency:.0f}" for name, each in judgements.items())
@@ -68,17 +59,44 @@ class ChooseResult(Stage):
         return chosen
 
 
-def _has_held_out(state: RunState) -> bool:
-    return len(state.held_out) >= _FEWEST_HELD_OUT
+class _Evidence:
+    """Each candidate's AP50 on source images, and its consistency on target ones."""
 
+    def __init__(self, state: RunState) -> None:
+        self._state, count = state, judged_count(state.cfg.SOLVER.MAX_ITER)
+        self._are_unseen = len(state.held_out) >= _FEWEST_HELD_OUT
+        source = state.held_out if self._are_unseen else state.data.views["source"].with_objects()
+        self._source = source.sample(_SOURCE_IMAGES * count)
+        self._target = state.data.views["target"].sample(count)
+        self._on_source = {name: self._score_on_source(name) for name in state.candidates}
+        rows = np.arange(len(self._source))
+        self.source_ap50 = {name: score(rows) for name, score in self._on_source.items()}
 
-def _gained(
-    state: RunState, scores: dict[str, Callable[[np.ndarray], float]], rows: np.ndarray
-) -> bool:
-    """Whether training beat its start on held-out source images, by more than noise. Where too few
-    are held out, others serve, but only to replace a start that finds next to nothing."""
-    before, after = scores[GIVEN], scores[state.candidates[-1]]
-    gain, noise = with_error(lambda some: after(some) - before(some), len(rows))
-    message = "Training changed AP50 on %d source images by %+.1f, give or take %.1f."
-    logger.info(message, len(rows), gain, noise)
-    return (_has_held_out(state) or before(rows) < KNOWS_A_CLASS) and gain > CLEAR * noise
+    def _score_on_source(self, name: str) -> Score:
+        trained = self._state.detector(name, one_pass=True)
+        found = detection_table(trained.cfg, trained.detector, self._source)
+        return score_on(self._source, found, "AP50")
+
+    @cached_property
+    def on_target(self) -> dict[str, Consistency]:
+        return {
+            name: Consistency(self._state.detector(name, one_pass=True), self._target)
+            for name in self._state.candidates
+        }
+
+    def shows_a_gain(self, start: str, tuned: str) -> bool:
+        """By more than noise: on held-out source images or, after training on pseudo-labels, on the
+        target with no clear loss on the source. Where too few source images are held out, others
+        serve, but only to replace a start that finds next to nothing."""
+        count, message = len(self._source), "Training changed %s by %+.1f, give or take %.1f."
+        gain, noise = gain_with_error(self._on_source[start], self._on_source[tuned], count)
+        logger.info(message, f"AP50 on {count} source images", gain, noise)
+        if gain > CLEAR * noise and (self._are_unseen or self.source_ap50[start] < KNOWS_A_CLASS):
+            return True
+        count, last = len(self._target), self._state.round
+        if gain < -CLEAR * noise or count < _FEWEST_TARGET or not (last and last.pseudo_labelled):
+            return False
+        before, after = (self.on_target[name].score for name in (start, tuned))
+        gain, noise = gain_with_error(before, after, count)
+        logger.info(message, f"augmentation consistency on {count} target images", gain, noise)
+        return gain > CLEAR * noise
