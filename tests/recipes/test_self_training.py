@@ -253,18 +253,18 @@ def test_rounds_label_once_the_detector_is_good_and_only_its_good_classes(
     assert [*candidates] == ["first-round", "second-round", "adapt"]
 
 
-@pytest.mark.parametrize(("ap50", "steps"), [(100, 10), (0, 18)])
+@pytest.mark.parametrize(("ap50", "steps"), [(100, 10), (0, 22)])
 def test_the_time_for_labelling_goes_to_labels_or_to_training(
     adapt, ap50, steps, trainers, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
     monkeypatch.setattr(timing.Timings, "augmented_detection", 200.0)
     held_out_scores(monkeypatch, *[[ap50] * 3] * 3)
-    adapt(tmp_path, "ADAPT.LABEL_AFTER", 0, method="auto", steps=None, minutes=350)
-    # Of 21,000 s, three examinations of one image take 300. With labels, six judgements of 8 images
-    # take 9,600 and three rounds of one image 600. Without, one judgement takes 1,600.
+    adapt(tmp_path, "ADAPT.LABEL_AFTER", 0, method="auto", steps=None, minutes=430)
+    # Of 25,800 s, three examinations of one image take 300. With labels, six judgements of 8 images
+    # take 14,400 and three rounds of one image 600. Without, one judgement takes 2,400.
     solver = load_config(tmp_path / "config.yaml").SOLVER
-    assert (solver.MAX_ITER, solver.SPARE_STEPS) == (10, 9)
+    assert (solver.MAX_ITER, solver.SPARE_STEPS) == (10, 13)
     assert [step for trainer in trainers.values() for step in trainer.steps] == [*range(steps)]
 
 
@@ -274,7 +274,7 @@ def test_a_budget_too_short_to_label_in_goes_to_plain_training(
     monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
     monkeypatch.setattr(timing.Timings, "augmented_detection", 200.0)
     held_out_scores(monkeypatch)  # none may be asked for
-    adapt(tmp_path, method="auto", steps=None, minutes=350)
+    adapt(tmp_path, method="auto", steps=None, minutes=365)
     assert sum(len(trainer.steps) for trainer in trainers.values()) >= 18
     for trainer in trainers.values():
         assert (trainer.model.views, trainer.cfg.ADAPT.TARGET_COLORS) == (["source"], 0)

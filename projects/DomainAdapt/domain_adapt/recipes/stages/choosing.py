@@ -18,7 +18,11 @@ from .base import Cost, Stage
 logger = logging.getLogger(__name__)
 _FEWEST_HELD_OUT = 4
 _FEWEST_TARGET = 30  # for consistency alone to show a gain
-_SOURCE_IMAGES = 3  # for each target image that is judged
+
+
+def _source_images(state: RunState) -> int:
+    """For each target image that is judged. It takes more to show a gain than to rank."""
+    return 3 if state.guards_its_start else 1
 
 
 class ChooseResult(Stage):
@@ -30,7 +34,7 @@ class ChooseResult(Stage):
 
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         each = timings.augmented_detection if state.cfg.ADAPT.SELECT else 0.0
-        each *= 1 + _SOURCE_IMAGES / 2  # two plain passes take about as long as `each`
+        each *= 1 + _source_images(state) / 2  # two plain passes take about as long as `each`
         counts = {True: len(self.slots), False: 1}
         if state.guards_its_start:
             return lambda steps, _: 2 * each * judged_count(steps)
@@ -66,7 +70,7 @@ class _Evidence:
         self._state, count = state, judged_count(state.cfg.SOLVER.MAX_ITER)
         self._are_unseen = len(state.held_out) >= _FEWEST_HELD_OUT
         source = state.held_out if self._are_unseen else state.data.views["source"].with_objects()
-        self._source = source.sample(_SOURCE_IMAGES * count)
+        self._source = source.sample(_source_images(state) * count)
         self._target = state.data.views["target"].sample(count)
         self._on_source = {name: self._score_on_source(name) for name in state.candidates}
         rows = np.arange(len(self._source))
