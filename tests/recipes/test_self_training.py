@@ -253,7 +253,7 @@ def test_rounds_label_once_the_detector_is_good_and_only_its_good_classes(
     assert [*candidates] == ["first-round", "second-round", "adapt"]
 
 
-@pytest.mark.parametrize(("ap50", "steps"), [(100, 10), (0, 22)])
+@pytest.mark.parametrize(("ap50", "steps"), [(100, 12), (0, 22)])
 def test_the_time_for_labelling_goes_to_labels_or_to_training(
     adapt, ap50, steps, trainers, tmp_path, monkeypatch
 ):
@@ -261,10 +261,10 @@ def test_the_time_for_labelling_goes_to_labels_or_to_training(
     monkeypatch.setattr(timing.Timings, "augmented_detection", 200.0)
     held_out_scores(monkeypatch, *[[ap50] * 3] * 3)
     adapt(tmp_path, "ADAPT.LABEL_AFTER", 0, method="auto", steps=None, minutes=430)
-    # Of 25,800 s, three examinations of one image take 300. With labels, six judgements of 8 images
-    # take 14,400 and three rounds of one image 600. Without, one judgement takes 2,400.
+    # Of 25,800 s, three examinations of one image take 300. With labels, three rounds of one image
+    # take 600, asking for a labeller 3,200, and four judgements 9,600. Without, one takes 2,400.
     solver = load_config(tmp_path / "config.yaml").SOLVER
-    assert (solver.MAX_ITER, solver.SPARE_STEPS) == (10, 13)
+    assert (solver.MAX_ITER, solver.SPARE_STEPS) == (12, 11)
     assert [step for trainer in trainers.values() for step in trainer.steps] == [*range(steps)]
 
 
