@@ -5,6 +5,7 @@ from PIL import Image
 from domain_adapt.config.io import load_config
 from domain_adapt.data.augmentation import ViewAugmentation
 from domain_adapt.data.catalog import load_labelled
+from domain_adapt.data.decoded import DecodedImages
 from domain_adapt.data.pasting import Paster
 from helpers import coco_content, write
 
@@ -21,7 +22,8 @@ def paster(tmp_path):
         image.paste("red" if index < 9 else "lime", (x, y, x + width, y + height))
     image.save(tmp_path / "a.png")
     images = load_labelled(write(tmp_path / "labels.json", content))
-    return Paster(images, ViewAugmentation.from_config(load_config("methods/auto.yaml", OPTS)))
+    augmentation = ViewAugmentation.from_config(load_config("methods/auto.yaml", OPTS))
+    return Paster(images, augmentation, DecodedImages())
 
 
 def paste(paster, count, seed):

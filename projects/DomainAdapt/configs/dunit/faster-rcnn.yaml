@@ -1,21 +1,14 @@
-# Table 4's Faster R-CNN. It has no anchors to pair, so the consistency loss is off.
+# Table 4's Faster R-CNN beside the translator. It has no anchors to pair, so no consistency loss.
 _BASE_: dunit.yaml
-FIT_TO_DATA:
-  - TEST.DETECTIONS_PER_IMAGE
-  - MODEL.RPN.PRE_NMS_TOPK_TRAIN
-  - MODEL.RPN.POST_NMS_TOPK_TRAIN
-  - MODEL.RPN.PRE_NMS_TOPK_TEST
-  - MODEL.RPN.POST_NMS_TOPK_TEST
-MODEL:
-  DETECTOR: GeneralizedRCNN
-  BACKBONE: {NAME: build_resnet_fpn_backbone}
-  RESNETS: {OUT_FEATURES: [res2, res3, res4, res5]}
-  FPN: {IN_FEATURES: [res2, res3, res4, res5]}
-  ANCHOR_GENERATOR: {SIZES: [[32], [64], [128], [256], [512]]}
-  RPN:
-    IN_FEATURES: [p2, p3, p4, p5, p6]
-    PRE_NMS_TOPK_TRAIN: 2000
-    POST_NMS_TOPK_TRAIN: 1000
-    PRE_NMS_TOPK_TEST: 1000
-  ROI_HEADS: {NAME: StandardROIHeads, IN_FEATURES: [p2, p3, p4, p5]}
-  ROI_BOX_HEAD: {NAME: FastRCNNConvFCHead, NUM_FC: 2, POOLER_RESOLUTION: 7}
+ADAPT:
+  STAGES:
+    - NAME: translator
+      SHARE: 0.8
+      OPTS: [
+        MODEL.META_ARCHITECTURE, JointTranslation, ADAPT.TERMS, [], ADAPT.OWN_DETECTOR, true,
+        INPUT.MIN_SIZE_TEST, 216, INPUT.TRAIN_SIZE, [216, 216], INPUT.SCALE_JITTER, [1.0, 1.2],
+        SOLVER.IMS_PER_BATCH, 16, SOLVER.OPTIMIZER, Adam, SOLVER.BASE_LR, 0.0001,
+        SOLVER.MOMENTUM, 0.5, SOLVER.WEIGHT_DECAY, 0.0001,
+        SOLVER.LR_SCHEDULER_NAME, WarmupHalfLinearLR,
+      ]
+    - {NAME: adapt, SHARE: 0.2, OPTS: [ADAPT.TRANSLATED_SOURCE, true]}

@@ -1,17 +1,17 @@
-# DT+PL (Inoue et al., 2018): after training on translations, learn that detector's own confident
-# detections in the target. A teacher with momentum 1 never changes.
-_BASE_: drit.yaml
+# DT+PL (Inoue et al., 2018): after training on CycleGAN's translations, learn that detector's own
+# confident detections in the target. A teacher with momentum 1 never changes.
+_BASE_: cyclegan.yaml
 INPUT: {MASK_SHARE: 0.0}
 ADAPT:
   TEACHER: {MOMENTUM: 1.0}
   STAGES:
     - NAME: burn-in
-      SHARE: 0.12
-      OPTS: [SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
+      SHARE: 0.3
+      OPTS: [ADAPT.TERMS, [], SOLVER.LR_SCHEDULER_NAME, WarmupMultiStepLR, SOLVER.STEPS, []]
     - NAME: translator
-      SHARE: 0.68
+      SHARE: 0.3
       OPTS: [
-        MODEL.META_ARCHITECTURE, DUNIT,
+        MODEL.META_ARCHITECTURE, JointTranslation, ADAPT.TERMS, [], ADAPT.OWN_DETECTOR, true,
         INPUT.FRAMING, jitter, INPUT.TRAIN_SIZE, [96, 96], INPUT.SCALE_JITTER, [1.0, 1.1],
         INPUT.COLOR_JITTER, 0, INPUT.DEGRADE, 0, INPUT.MOSAIC, 0, INPUT.PASTE, 0, INPUT.STRETCH, 1,
         SOLVER.OPTIMIZER, Adam, SOLVER.BASE_LR, 0.001, SOLVER.MOMENTUM, 0.5,
@@ -20,8 +20,11 @@ ADAPT:
         SOLVER.LR_SCHEDULER_NAME, WarmupHalfLinearLR, SOLVER.CLIP_GRADIENTS.ENABLED, false,
       ]
     - NAME: adapt
-      SHARE: 0.1
+      SHARE: 0.2
       OPTS: [ADAPT.TRANSLATED_SOURCE, true]
     - NAME: pseudo-labels
-      SHARE: 0.1
-      OPTS: [ADAPT.TRANSLATED_SOURCE, true, ADAPT.TERMS, [MeanTeacher], ADAPT.START, 0]
+      SHARE: 0.2
+      OPTS: [
+        ADAPT.TRANSLATED_SOURCE, true, ADAPT.TRANSLATED_SHARE, 0.5,
+        ADAPT.TERMS, [MeanTeacher], ADAPT.START, 0,
+      ]

@@ -151,10 +151,11 @@ def as_weights(
     def state(module: nn.Module) -> dict[str, Tensor]:
         return {key: value.cpu().contiguous() for key, value in module.state_dict().items()}
 
-    translator_state = {} if translator is None else state(translator)
-    return Weights(
-        "", state(detector.model), [*class_names], detector_settings(cfg), translator_state
-    )
+    weights = Weights("", state(detector.model), [*class_names], detector_settings(cfg))
+    if translator is not None:
+        weights.translator = state(translator)
+        weights.settings["ADAPT.TRANSLATOR"] = cfg.ADAPT.TRANSLATOR
+    return weights
 
 
 def save_detector(

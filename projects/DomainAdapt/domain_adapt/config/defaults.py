@@ -20,6 +20,7 @@ def add_domain_adapt_config(cfg: CfgNode) -> None:
     cfg.TEST.TRANSLATION.DETECTOR = ""  # judges how objects survive; the translator's own if empty
     cfg.ADAPT = CfgNode()
     _add_adaptation(cfg.ADAPT)
+    _add_baselines(cfg.ADAPT)
     for add_keys in CONFIG_EXTENSIONS:
         add_keys(cfg)
 
@@ -40,12 +41,13 @@ def _add_model(model: CfgNode) -> None:
     model.TIMM.PRETRAINED = True
     model.TIMM.FOLDER = ""  # holds the hub's model.safetensors, for a machine with no network
 
-    model.DUNIT = CfgNode()
+    model.DUNIT = CfgNode()  # the other translators are built of the same parts
     model.DUNIT.WIDTH = 64
     model.DUNIT.BLOCKS = 3
     model.DUNIT.MAX_INSTANCES = 8  # an image; 0 leaves plain DRIT
     model.DUNIT.CROP_SIZE = 64
     model.DUNIT.RETOUCH = False  # the generators change their input, instead of drawing anew
+    model.DUNIT.REAL_COLORS = False  # with RETOUCH, a style has one real image's colours
     model.DUNIT.CRITIC = ""  # a timm network whose maps the discriminators judge, not pixels
 
     model.TRANSFORMERS = CfgNode()  # all but the last three come with a model of that library
@@ -76,6 +78,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.DATASETS.SKIP_BAD_IMAGES = False
     cfg.DATASETS.EXIF_BOXES = "auto"  # or upright, stored: the pixels that boxes were drawn on
     cfg.DATALOADER.AUTO_WORKERS = True  # chosen for the host; setting NUM_WORKERS turns this off
+    cfg.DATALOADER.CACHE_MB = 256  # of decoded training images, for a process and its workers
 
     cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
     cfg.INPUT.FRAMING = "jitter"  # or ssd: zoom out, crop by IoU, warp
@@ -109,14 +112,18 @@ def _add_adaptation(adapt: CfgNode) -> None:
     # Each stage has a NAME, a SHARE of the steps, and OPTS: KEY VALUE pairs that hold in it alone.
     adapt.STAGES = [{"NAME": "train", "SHARE": 1.0}]
     adapt.TRANSLATED_SOURCE = False  # trains on the source as TRANSLATOR redraws it
+    adapt.TRANSLATED_SHARE = 1.0  # of that source; the rest is as it was
     adapt.TRANSLATOR = "DUNITTranslator"
+    adapt.OWN_DETECTOR = False  # the one that trains with a translator is not handed on
     adapt.LABELLED_TARGET = False  # also trains on the target, as labelled when the stage starts
     adapt.LABEL_AFTER = 0  # steps; a stage that starts sooner labels only with a labeller
     adapt.LABELLED_SHARE = 0.5  # of the images of such a stage
     adapt.TARGET_COLORS = 0.0  # the share of views that take a target image's mean and spread
+    adapt.FRAME_LIKE_SOURCE = False  # the target is cropped, joined and pasted as the source is
     adapt.SELECT = False  # keeps the stage's detector that does best on the target, by no labels
     # The share of a stage that passes before the terms that trust predictions begin.
     adapt.START = 2 / 7
+    adapt.RAMP = 0.0  # the share of a stage over which reversed gradients grow from nothing
     # RetinaNet has no background class; a pixel is background when no score is above this.
     adapt.BACKGROUND_SCORE = 0.3
 
@@ -139,6 +146,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.PIXEL.IN_FEATURE = "res3"
     adapt.PIXEL.WEIGHT = 0.5  # a domain
     adapt.PIXEL.WIDTH = 256
+    adapt.PIXEL.REVERSAL = 1.0  # times the gradient that reaches the features
 
     adapt.IMAGE = CfgNode()
     adapt.IMAGE.IN_FEATURE = "p3"
@@ -146,6 +154,8 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.IMAGE.TARGET_WEIGHT = 0.025
     adapt.IMAGE.FOCAL_GAMMA = 0.0
     adapt.IMAGE.WIDTH = 256
+    adapt.IMAGE.REVERSAL = 1.0
+    adapt.IMAGE.JOINT_NORM = False  # batch norm sees both domains at once, and so keeps their shift
 
     adapt.DCBR = CfgNode()
     adapt.DCBR.TAU = 0.5
@@ -158,7 +168,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.PATTERN.FUSION = "exact"  # or projected (Eq. 6), none
     adapt.PATTERN.DISTANCE = "mse"  # or euclidean (Eq. 8), mmd, adversarial
 
-    adapt.TRANSLATION = CfgNode()  # DUNIT's loss weights
+    adapt.TRANSLATION = CfgNode()  # loss weights; a translator takes those of its own losses
     adapt.TRANSLATION.GAN = 1.0
     adapt.TRANSLATION.CONTENT_GAN = 1.0
     adapt.TRANSLATION.RECONSTRUCTION = 10.0
@@ -166,6 +176,8 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.TRANSLATION.STYLE_KL = 0.01
     adapt.TRANSLATION.CONTENT_NORM = 0.01
     adapt.TRANSLATION.LATENT_REGRESSION = 10.0
+    adapt.TRANSLATION.CONTENT_REGRESSION = 1.0
+    adapt.TRANSLATION.IDENTITY = 5.0
     adapt.TRANSLATION.MODE_SEEKING = 0.0
     adapt.TRANSLATION.DETECTION = 1.0
     adapt.TRANSLATION.INSTANCE_CONSISTENCY = 1.0
@@ -177,6 +189,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.TEACHER.THRESHOLD_SHARE = 0.75  # of the teacher's usual best score in an image
     adapt.TEACHER.THRESHOLD_FLOOR = 0.25
     adapt.TEACHER.DOUBT = 0.6  # of the threshold; detections between the two are ignored
+    adapt.TEACHER.NEGATIVES = True  # False teaches no background in the target
 
     adapt.RJCA = CfgNode()
     adapt.RJCA.IN_FEATURES = ["p4", "p5"]
@@ -186,3 +199,29 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.RJCA.GAMMA = 0.1
     adapt.RJCA.TEMPERATURE = 2.0
     adapt.RJCA.ANCHORS = "mean"  # or best: which of a pixel's anchors give its prediction
+
+
+def _add_baselines(adapt: CfgNode) -> None:
+    adapt.WST = CfgNode()
+    adapt.WST.WEIGHT = 1.0
+    adapt.WST.THRESHOLD = 0.8  # the reliability that a pseudo-label needs
+
+    adapt.BSR = CfgNode()
+    adapt.BSR.IN_FEATURE = "res3"  # where its gradient is reversed
+    adapt.BSR.WEIGHT = 1.0
+    adapt.BSR.BACKGROUND = 0.5  # the score that the head is pulled to, and the features from
+    adapt.BSR.FOCAL_GAMMA = 2.0
+
+    adapt.HTCN = CfgNode()
+    adapt.HTCN.IN_FEATURE = "res5"  # of its last discriminator; the others read PIXEL's and IMAGE's
+    adapt.HTCN.MIDDLE_WEIGHT = 0.075  # a domain
+
+    adapt.DAF = CfgNode()  # its image-level discriminator reads IMAGE.IN_FEATURE, as DARL's does
+    adapt.DAF.WEIGHT = 0.1
+    adapt.DAF.REGIONS = 64  # an image
+
+    adapt.DARL = CfgNode()
+    adapt.DARL.WEIGHT = 0.1
+
+    adapt.DAOD = CfgNode()
+    adapt.DAOD.WEIGHT = 1.0

@@ -19,6 +19,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         lambda value: 0 < value < math.inf,
         [
             "ADAPT.RJCA.TEMPERATURE",
+            "ADAPT.DAF.REGIONS",
             "INPUT.MAX_SIZE_TEST",
             "INPUT.REUSE",
             "MODEL.DUNIT.BLOCKS",
@@ -38,6 +39,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         lambda value: 0 <= value < math.inf,
         [
             "INPUT.MIN_SIZE_TEST",
+            "DATALOADER.CACHE_MB",
             "SOLVER.MINUTES",
             "SOLVER.WEIGHT_DECAY",
             "SOLVER.WARMUP_ITERS",
@@ -54,6 +56,9 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         lambda value: 0 <= value <= 1,
         [
             "ADAPT.START",
+            "ADAPT.RAMP",
+            "ADAPT.TRANSLATED_SHARE",
+            "ADAPT.WST.THRESHOLD",
             "ADAPT.TARGET_COLORS",
             "ADAPT.TEACHER.DOUBT",
             "ADAPT.TEACHER.MOMENTUM",
@@ -70,7 +75,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "between 0 and 1",
         lambda value: 0 < value < 1,
-        ["ADAPT.BACKGROUND_SCORE", "ADAPT.LABELLED_SHARE"],
+        ["ADAPT.BACKGROUND_SCORE", "ADAPT.BSR.BACKGROUND", "ADAPT.LABELLED_SHARE"],
     ),
     ("below 2**63", lambda value: value < 2**63, ["SEED"]),
     (

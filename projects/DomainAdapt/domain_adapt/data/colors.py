@@ -20,6 +20,10 @@ def transfer_colors(image: Image.Image, own: np.ndarray, wanted: np.ndarray) -> 
     return image.point(table.T.ravel().tolist())
 
 
+def match_colors(image: Image.Image, reference: Image.Image) -> Image.Image:
+    return transfer_colors(image, color_statistics(image), color_statistics(reference))
+
+
 class ColorTransfer:
     """Moves images towards the colours of a set."""
 

@@ -22,8 +22,10 @@ from .. import host
 from ..errors import InputError, require_choice
 from .augmentation import ViewAugmentation, inference_scale
 from .colors import ColorTransfer, color_statistics
+from .decoded import DecodedImages
 from .image_set import ImageSet
 from .images import read_image
+from .mixing import with_layouts_of
 from .pasting import Paster
 
 Record = dict[str, Any]
@@ -34,11 +36,23 @@ _INFERENCE_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # more would cost a CPU
 
 def domain_of(view: str) -> str:
     """The views are `source`, `target`, and `mixed`: the source with the pseudo-labelled target.
-    Each has a `masked_` form, which also holds the plain image."""
+    Each has a `masked_` form, which also holds the plain image. `translated_0` and so on are the
+    source's own views, as a translator has redrawn them."""
     return view.removeprefix("masked_")
 
 
+def _stream(view: str) -> int:
+    """A view that takes the source's place, or mirrors it, takes its random numbers."""
+    name = "source" if view.startswith("translated_") else view.replace("mixed", "source")
+    return zlib.crc32(name.encode())
+
+
 def require_view(sets: Mapping[str, ImageSet], view: str) -> ImageSet:
+    if view not in sets and view.startswith("translated_"):
+        raise InputError(
+            f"This method needs the view {view}. Set ADAPT.TRANSLATED_SOURCE, and an "
+            "ADAPT.TRANSLATOR that draws as many domains."
+        )
     if view not in sets:
         raise InputError(f"This method needs the {view}'s images. Set DATASETS.TARGET.")
     return sets[view]
@@ -53,50 +67,6 @@ def as_tensor(rgb: np.ndarray, channel_order: str) -> torch.Tensor:
     require_choice("INPUT.FORMAT", channel_order, ["RGB", "BGR"])
     pixels = torch.from_numpy(rgb)
     return (pixels.flip(2) if channel_order == "BGR" else pixels).permute(2, 0, 1)
-
-
-def _crop(
-    images: ImageSet,
-    index: int,
-    augmentation: ViewAugmentation,
-    rng: np.random.Generator,
-    recolor: ColorTransfer | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
-    size, labels = images.sizes[index], images.boxes_of(index).copy()
-    image = images.image(index, augmentation.largest_scale(*size))
-    labels["xyxy"] *= np.tile(image.size / size, 2)
-    if recolor:
-        image = recolor(image, rng)
-    view = augmentation(image, labels["xyxy"], ~labels["ignore"], rng)
-    labels["xyxy"] = view.boxes
-    labels["ignore"] |= ~view.recognisable
-    in_view = (view.boxes[:, 2:] > view.boxes[:, :2]).all(axis=1)
-    return view.pixels, view.plain_pixels, labels[in_view]
-
-
-def _mosaic(
-    images: ImageSet,
-    index: int,
-    augmentation: ViewAugmentation,
-    rng: np.random.Generator,
-    recolor: ColorTransfer | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The same for four crops. Three are of images drawn by their boxes, so the view is crowded
-    even where the set is mostly empty. All four were labelled for the same classes."""
-    partners = rng.choice(images.boxes["image"], 3)
-    if (labelled_for := images.labelled_for) is not None:
-        drawn = rng.choice(images.boxes["image"], _MOSAIC_DRAWS)
-        alike = (labelled_for[drawn] == labelled_for[index]).all(axis=1)
-        partners = np.append(drawn[alike], [index] * 3)[:3]
-    indices = rng.permutation([index, *partners])
-    both, labels = np.empty((2, *augmentation.size, 3), np.uint8), []
-    for own, ((x, y), quarter) in zip(indices, augmentation.quarters(rng), strict=True):
-        pixels, plain, boxes = _crop(images, own, quarter, rng, recolor)
-        both[:, y : y + quarter.size[0], x : x + quarter.size[1]] = pixels, plain
-        boxes["xyxy"] += [x, y, x, y]
-        labels.append(boxes)
-    return both[0], both[1], np.concatenate(labels)
 
 
 class TrainingBatches(Dataset[dict[str, list[Record]]]):
@@ -116,7 +86,10 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         target: ImageSet | None = None,
         with_colors: bool = False,
     ) -> None:
-        self.views = views
+        self.views = dict(views)
+        if cfg.ADAPT.FRAME_LIKE_SOURCE and {"source", "target"} <= views.keys():
+            self.views["target"] = with_layouts_of(views["source"], views["target"])
+        self.read = DecodedImages(cfg.DATALOADER.CACHE_MB / max(1, _workers(cfg)))
         self.reuse = cfg.INPUT.REUSE
         self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
         self.with_colors = with_colors  # the statistics of a crop's whole image
@@ -129,8 +102,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         self.slots = range(rank, self.batch_size, ranks)
         self.augmentation = ViewAugmentation.from_config(cfg)
         self.pasters = {
-            view: Paster(images, self.augmentation)
-            for view, images in views.items()
+            view: Paster(images, self.augmentation, self.read)
+            for view, images in self.views.items()
             if self.paste and len(images.boxes)
         }
         self.channel_order = cfg.INPUT.FORMAT
@@ -145,8 +118,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
                 turn // self.reuse * self.pool + _shuffled(self.seed, 0, turn, self.pool)[position]
             )
             step, slot = divmod(number, self.batch_size)
-        # The mixed view takes the source's place, and so its random numbers.
-        images, stream = self.views[view], zlib.crc32(view.replace("mixed", "source").encode())
+        images, stream = self.views[view], _stream(view)
         epoch, position = divmod(step * self.batch_size + slot, len(images))
         index = _shuffled(self.seed, stream, epoch, len(images))[position]
         rng = np.random.default_rng([self.seed, stream, 1, step, slot])
@@ -155,10 +127,12 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         crowded = self.mosaic and len(images.boxes) and rng.random() < self.mosaic
         masked = view != domain_of(view)
         augmentation = self.augmentation.for_a_teacher() if masked else self.augmentation
-        frame = _mosaic if crowded else _crop
+        frame = self._mosaic if crowded else self._crop
         pixels, plain, labels = frame(images, index, augmentation, rng, recolor)
         if view in self.pasters:
             labels = self.pasters[view](pixels, labels, rng.integers(self.paste + 1), rng)
+        if view == "target":  # any boxes are borrowed, and mark nothing
+            labels = labels[:0]
         objects = labels[~labels["ignore"]]
         record = {
             "file_name": images.path(index),
@@ -174,13 +148,73 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         if images.labelled_for is not None:
             record["labelled_classes"] = torch.tensor(images.labelled_for[index])
         if self.with_colors:
-            whole = images.image(index, augmentation.largest_scale(*images.sizes[index]))
+            whole = self.read(images, index, augmentation.largest_scale(*images.sizes[index]))
             colors = torch.tensor(color_statistics(whole), dtype=torch.float32)
             record["colors"] = colors.flip(1) if self.channel_order == "BGR" else colors
         if masked:
             self.augmentation.mask(pixels, rng)
             record["plain_image"] = as_tensor(plain, self.channel_order)
         return record | {"image": as_tensor(pixels, self.channel_order)}
+
+    def _crop(
+        self,
+        images: ImageSet,
+        index: int,
+        augmentation: ViewAugmentation,
+        rng: np.random.Generator,
+        recolor: ColorTransfer | None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
+        size, labels = images.sizes[index], images.boxes_of(index).copy()
+        image = self.read(images, index, augmentation.largest_scale(*size))
+        labels["xyxy"] *= np.tile(image.size / size, 2)
+        if recolor:
+            image = recolor(image, rng)
+        view = augmentation(image, labels["xyxy"], ~labels["ignore"], rng)
+        labels["xyxy"] = view.boxes
+        labels["ignore"] |= ~view.recognisable
+        in_view = (view.boxes[:, 2:] > view.boxes[:, :2]).all(axis=1)
+        return view.pixels, view.plain_pixels, labels[in_view]
+
+    def _mosaic(
+        self,
+        images: ImageSet,
+        index: int,
+        augmentation: ViewAugmentation,
+        rng: np.random.Generator,
+        recolor: ColorTransfer | None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same for four crops. Three are of images drawn by their boxes, so the view is crowded
+        even where the set is mostly empty. All four were labelled for the same classes."""
+        partners = rng.choice(images.boxes["image"], 3)
+        if (labelled_for := images.labelled_for) is not None:
+            drawn = rng.choice(images.boxes["image"], _MOSAIC_DRAWS)
+            alike = (labelled_for[drawn] == labelled_for[index]).all(axis=1)
+            partners = np.append(drawn[alike], [index] * 3)[:3]
+        indices = rng.permutation([index, *partners])
+        both, labels = np.empty((2, *augmentation.size, 3), np.uint8), []
+        for own, ((x, y), quarter) in zip(indices, augmentation.quarters(rng), strict=True):
+            pixels, plain, boxes = self._crop(images, own, quarter, rng, recolor)
+            both[:, y : y + quarter.size[0], x : x + quarter.size[1]] = pixels, plain
+            boxes["xyxy"] += [x, y, x, y]
+            labels.append(boxes)
+        return both[0], both[1], np.concatenate(labels)
+
+
+def to_gpu(value: Any, device: torch.device) -> Any:
+    """A record's content on a GPU, without the wait that each plain `.to` costs."""
+    match value:
+        case torch.Tensor():
+            return value.pin_memory().to(device, non_blocking=True)
+        case Boxes():
+            return Boxes(to_gpu(value.tensor, device))
+        case Instances():
+            return Instances(value.image_size, **to_gpu(value.get_fields(), device))
+        case dict():
+            return {key: to_gpu(entry, device) for key, entry in value.items()}
+        case list():
+            return [to_gpu(entry, device) for entry in value]
+    return value
 
 
 def _inference_size(cfg: CfgNode, width: int, height: int) -> tuple[int, int]:
@@ -246,10 +280,14 @@ def _leave_signals_to_the_trainer(worker: int) -> None:
         threading.Thread(target=wait_for_the_parent, daemon=True).start()
 
 
-def load(cfg: CfgNode, batches: Dataset[Any], indices: Sequence[int]) -> Iterator[Any]:
-    workers = cfg.DATALOADER.NUM_WORKERS
+def _workers(cfg: CfgNode) -> int:
     if cfg.DATALOADER.AUTO_WORKERS:
-        workers = host.choose_workers(torch.device(cfg.MODEL.DEVICE))
+        return host.choose_workers(torch.device(cfg.MODEL.DEVICE))
+    return cfg.DATALOADER.NUM_WORKERS
+
+
+def load(cfg: CfgNode, batches: Dataset[Any], indices: Sequence[int]) -> Iterator[Any]:
+    workers = _workers(cfg)
     loader = DataLoader(
         batches,
         batch_size=None,

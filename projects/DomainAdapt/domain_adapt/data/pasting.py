@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from .augmentation import MIN_VISIBLE, ViewAugmentation, inference_scale
+from .decoded import DecodedImages
 from .image_set import ImageSet
-from .images import read_image
 
 _MARGIN = 0.1  # of the box, on each side; the cut fades out over it, so no edge gives the box away
 _SCALES = (0.5, 3.0)  # times the test scale
@@ -17,8 +17,10 @@ _KEPT_SIDE, _KEPT_BYTES = 192, 2**25
 class Paster:
     """Draws each class equally often, so that rare ones are learnt as soon as the others."""
 
-    def __init__(self, images: ImageSet, augmentation: ViewAugmentation) -> None:
-        self.images, self.augmentation = images, augmentation
+    def __init__(
+        self, images: ImageSet, augmentation: ViewAugmentation, read: DecodedImages
+    ) -> None:
+        self.images, self.augmentation, self.read = images, augmentation, read
         labels = np.where(images.boxes["ignore"], -1, images.boxes["label"])
         self._rows = [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]
         self._kept: dict[int, np.ndarray] = {}
@@ -67,7 +69,7 @@ class Paster:
         box = self.images.boxes[row]
         size, corners = self.images.sizes[box["image"]], box["xyxy"].reshape(2, 2)
         needed = _SCALES[1] * inference_scale(size[0], size[1], *self.augmentation.test_size)
-        image = read_image(self.images.path(box["image"]), needed)
+        image = self.read(self.images, box["image"], needed)
         near, far = corners * (image.size / size)
         near, far = (near - _MARGIN * (far - near)).round(), (far + _MARGIN * (far - near)).round()
         cut = image.crop((*near, *np.maximum(far, near + 1)))

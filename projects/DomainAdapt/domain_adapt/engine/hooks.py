@@ -18,6 +18,7 @@ from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter,
 from ..checkpoint.weights import write_checkpoint
 from ..errors import StoppedError
 from ..modeling.ranks import sum_over_ranks
+from ..modeling.terms import ACCURACY
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,9 @@ class StateSaver(HookBase):
     def after_step(self) -> None:
         trainer, solver = self.trainer, self.trainer.cfg.SOLVER
         device = trainer.model.detector.model.device
-        stop = bool(sum_over_ranks(torch.tensor(int(self._stop_asked), device=device)))
+        stop = self._stop_asked
+        if comm.get_world_size() > 1:
+            stop = bool(sum_over_ranks(torch.tensor(int(stop), device=device)))
         due = (
             trainer.next_step % solver.CHECKPOINT_PERIOD == 0
             or time.monotonic() - self._saved_at > solver.CHECKPOINT_SECONDS
@@ -95,10 +98,16 @@ class ProgressPrinter(EventWriter):
         if done == self._printed or "total_loss" not in storage.histories():
             return
         loss = storage.history("total_loss").avg(done - self._printed)
+        accuracies = ", ".join(
+            f"{name.removeprefix(ACCURACY)} {history.avg(done - self._printed):.2f}"
+            for name, history in storage.histories().items()
+            if name.startswith(ACCURACY)
+        )
         self._printed = done
         pace = (time.perf_counter() - self._started) / (done - self._first_step)
         left = timedelta(seconds=round(pace * (self.steps.stop - done + self.later_work)))
         line = "%s  step %d/%d  loss %.3f  %.2f s a step  %s left"
+        line += accuracies and f"  discriminators' accuracy: {accuracies}"
         logger.info(line, self.name, done, self.total_steps, loss, pace, left)
 
 

@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data.image_set import ImageSet
-from ..data.loading import Record, TrainingBatches, domain_of, load, require_view
+from ..data.loading import Record, TrainingBatches, domain_of, load, require_view, to_gpu
 from ..errors import DivergedError, listing
 from ..modeling import DomainAdaptiveDetector
 from ..modeling.divergence import stays_finite
 from ..modeling.ranks import mean_over_ranks
+from ..modeling.terms import ACCURACY
 from .averaging import WeightAverage
 from .solver import build_optimizer, lr_factor
 
@@ -115,6 +116,8 @@ class Trainer(TrainerBase):
             group["lr"] = group["initial_lr"] * factor
         storage.put_scalar("lr", self.cfg.SOLVER.BASE_LR * factor, smoothing_hint=False)
 
+        if (device := self.model.detector.model.device).type == "cuda":
+            batch = to_gpu(batch, device)
         self.optimizer.zero_grad()
         losses = self._backward(batch)
         self.scaler.unscale_(self.optimizer)
@@ -148,9 +151,9 @@ class Trainer(TrainerBase):
         numbers = torch.stack(
             [*logged.values(), *mean_over_ranks(torch.stack(sums).sum(0))]
         ).tolist()
-        get_event_storage().put_scalars(
-            smoothing_hint=False, **dict(zip(logged, numbers, strict=False))
-        )
+        for name, number in zip(logged, numbers, strict=False):
+            # One batch's accuracy is mostly chance.
+            get_event_storage().put_scalar(name, number, smoothing_hint=name.startswith(ACCURACY))
         return dict(zip(losses, numbers[len(logged) :], strict=True))
 
     def _clip_gradients(self) -> float:

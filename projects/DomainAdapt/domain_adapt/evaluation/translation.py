@@ -12,7 +12,6 @@ from PIL import Image
 from torch import Tensor
 from torchmetrics.image.kid import poly_mmd
 
-from ..data.colors import color_statistics, transfer_colors
 from ..modeling.backbones.timm_models import create_timm_model
 
 
@@ -35,11 +34,6 @@ def kernel_inception_distance(first: Tensor, second: Tensor) -> float:
     """Unbiased squared MMD under the cubic kernel, between two sets of features (N, 2048)."""
     count = min(len(first), len(second))
     return poly_mmd(first[:count].double(), second[:count].double()).item()
-
-
-def match_colors(image: Image.Image, reference: Image.Image) -> Image.Image:
-    """The baseline for KID: each channel takes the reference's mean and spread."""
-    return transfer_colors(image, color_statistics(image), color_statistics(reference))
 
 
 def _as_batch(images: Iterable[Image.Image]) -> Tensor:

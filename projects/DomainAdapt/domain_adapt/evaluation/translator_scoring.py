@@ -7,10 +7,11 @@ from detectron2.config import CfgNode
 from PIL import Image
 
 from ..checkpoint.building import Trained
+from ..data.colors import match_colors
 from ..data.image_set import ImageSet
 from ..data.loading import inference_record
 from ..errors import InputError
-from ..inference.dunit import TrainedDUNIT, random_styles
+from ..inference.trained_translator import TrainedTranslator
 from ..inference.translators import image_rng
 from . import translation as metrics
 from .evaluators import COCOBoxEvaluator
@@ -18,7 +19,7 @@ from .evaluators import COCOBoxEvaluator
 
 def score_translator(
     cfg: CfgNode,
-    translator: TrainedDUNIT,
+    translator: TrainedTranslator,
     source: ImageSet,
     target: ImageSet,
     judge: Trained,
@@ -35,14 +36,16 @@ def score_translator(
     survival = COCOBoxEvaluator(source, judge.class_names)
 
     def translations(index: int, count: int) -> Iterator[Image.Image]:
-        return translator.translate(
-            source.image(index), random_styles(image_rng(cfg.SEED, index), count)
-        )
+        styles = translator.random_styles(image_rng(cfg.SEED, index), count)
+        return translator.translate(source.image(index), styles)
 
     def originals(images: ImageSet) -> Iterator[Image.Image]:
         return (images.image(index) for index in range(len(images)))
 
     inputs = range(len(source))
+    shuffled = (
+        image_rng(cfg.SEED, 0).permutation(len(target)).tolist()
+    )  # neighbours are often alike
     features, scores = inception(x for index in inputs for x in translations(index, counts.STYLES))
     scores, real = scores.unflatten(0, (len(source), -1)), inception(originals(target))[0]
     for index in inputs:
@@ -53,12 +56,13 @@ def score_translator(
         "IS": metrics.inception_score(scores),
         "CIS": metrics.conditional_inception_score(scores),
         "LPIPS": float(np.mean([diversity(translations(i, counts.PAIRS + 1)) for i in inputs])),
+        "LPIPS of real images": diversity(map(target.image, shuffled)),
         "KID": metrics.kernel_inception_distance(features[:: counts.STYLES], real),
         "KID untranslated": metrics.kernel_inception_distance(
             inception(originals(source))[0], real
         ),
         "KID colour-matched": metrics.kernel_inception_distance(
-            inception(map(metrics.match_colors, originals(source), originals(target)))[0], real
+            inception(map(match_colors, originals(source), originals(target)))[0], real
         ),
         "AP50 of objects": survival.evaluate()["bbox"]["AP50"],
     }

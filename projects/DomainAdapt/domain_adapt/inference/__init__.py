@@ -1,6 +1,6 @@
 """Trained detectors and translators at work on images."""
 
-from .dunit import DUNITTranslator
+from . import trained_translator  # noqa: F401
 from .translators import TRANSLATOR_REGISTRY, ImageTranslator
 
-__all__ = ["TRANSLATOR_REGISTRY", "DUNITTranslator", "ImageTranslator"]
+__all__ = ["TRANSLATOR_REGISTRY", "ImageTranslator"]

@@ -1,7 +1,7 @@
 """A translator redraws an image in the look of another domain, and moves nothing in it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..checkpoint.weights import Weights
+from ..data.colors import match_colors
 from ..data.encoding import encode_image
 from ..data.formats.coco import as_coco
 from ..data.image_set import ImageSet
@@ -23,6 +24,7 @@ TRANSLATOR_REGISTRY = Registry("TRANSLATOR")  # an entry is called as entry(cfg,
 
 class ImageTranslator:
     needs_training: ClassVar = False  # by an earlier stage, whose model has a `translator` module
+    domains: ClassVar = 1  # the looks that `each_domain` draws
 
     def __init__(self, cfg: CfgNode, target: ImageSet, trained: Weights | None) -> None:
         """`trained.translator` is the state of that module."""
@@ -32,9 +34,27 @@ class ImageTranslator:
         """A source image in the target's look, at the same size."""
         raise NotImplementedError
 
+    def each_domain(self, image: Image.Image, rng: np.random.Generator) -> Iterator[Image.Image]:
+        yield self(image, rng)
+
+
+@TRANSLATOR_REGISTRY.register()
+class ColorMatching(ImageTranslator):
+    """Gives each channel the mean and spread that it has in one target image."""
+
+    def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        return match_colors(image, self.target.image(int(rng.integers(len(self.target)))))
+
 
 def image_rng(seed: int, index: int) -> np.random.Generator:
     return np.random.default_rng([max(seed, 0), index])
+
+
+def translated_files(images: ImageSet, folder: Path, samples: int) -> list[list[Path]]:
+    """Where each image's translations go."""
+    digits = math.ceil(math.log10(samples + 1))
+    places = [f"{sample + 1:0{digits}}" if samples > 1 else "" for sample in range(samples)]
+    return [[folder / "images" / own / name for own in places] for name in images.output_names()]
 
 
 def translate_set(
@@ -50,15 +70,10 @@ def translate_set(
     Returns:
         Each image's `samples` translations.
     """
-    files, outputs = [], Outputs(folder, "translate")
-    digits = math.ceil(math.log10(samples + 1))
-    places = [f"{sample + 1:0{digits}}" if samples > 1 else "" for sample in range(samples)]
-    for index, name in enumerate(
-        tqdm(images.output_names(), "Translating", leave=False, disable=None)
-    ):
-        files.append([folder / "images" / place / name for place in places])
+    files, outputs = translated_files(images, folder, samples), Outputs(folder, "translate")
+    for index, own in enumerate(tqdm(files, "Translating", leave=False, disable=None)):
         results = translate(images.image(index), image_rng(seed, index))
-        for file, result in zip(files[-1], results, strict=True):
+        for file, result in zip(own, results, strict=True):
             outputs.write(file, encode_image(result, file.suffix, quality=95))
     if images.class_names:
         names = [file.relative_to(folder).as_posix() for copies in files for file in copies]

@@ -5,15 +5,15 @@ from .detectors import DETECTORS, Detector, Outputs
 from .meta_arch import DomainAdaptiveDetector
 from .ssd import SSD
 from .terms import TERM_REGISTRY, Step, Term
-from .translation.dunit import DUNIT
+from .translation import JointTranslation
 
 __all__ = [
     "DETECTORS",
-    "DUNIT",
     "SSD",
     "TERM_REGISTRY",
     "Detector",
     "DomainAdaptiveDetector",
+    "JointTranslation",
     "Outputs",
     "Step",
     "Term",

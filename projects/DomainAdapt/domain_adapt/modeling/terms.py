@@ -1,5 +1,6 @@
 """What an adaptation term is, and what it is given."""
 
+import torch
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
@@ -7,6 +8,7 @@ from .detectors import Detector, Outputs, Records, require_dense
 
 TERM_REGISTRY = Registry("ADAPT_TERM")  # an entry is called as entry(cfg, detector)
 DOMAINS = ("source", "target")
+ACCURACY = "accuracy/"  # starts the name that a discriminator's is logged under
 
 
 class _OutputsByView(dict[str, Outputs]):
@@ -51,9 +53,19 @@ class Step:
         """(N, H * W, A, K + 1) in fp32, the background last."""
         return require_dense(self.detector).class_logits(self.outputs[view], level)
 
+    def detection_loss(self, view: str) -> Tensor:
+        """The sum of the detector's losses on a further labelled view."""
+        losses = self.detector.losses(self.outputs[view], self.records[view], pseudo=True)
+        return torch.stack(list(losses.values())).sum()
+
     def log(self, name: str, value: Tensor) -> None:
         """The trainer reads these with the losses, so that a GPU is waited for once."""
         self.logged[name] = value.detach().float()
+
+    def log_accuracy(self, discriminator: str, above: Tensor, below: Tensor) -> None:
+        """From the logits that should be `above` 0, and `below` it. A dead one stays at 0.5."""
+        right = (above > 0).float().mean() + (below <= 0).float().mean()
+        self.log(ACCURACY + discriminator, right / 2)
 
 
 class Term(nn.Module):

@@ -55,7 +55,8 @@ class RunState:
     trained_labellers: list[SecondDetector] | None = None  # None until that has been decided
     translator_weights: Weights | None = None
     translator: ImageTranslator | None = None
-    translated: ImageSet | None = None
+    translated_from: ImageSet | None = None  # the source, or the part of it that was redrawn
+    translated: list[ImageSet] = field(default_factory=list)  # its copies, one a drawn domain
 
     def weights(self, name: str | None = None) -> Weights:
         """Those of a detector, or of the latest."""

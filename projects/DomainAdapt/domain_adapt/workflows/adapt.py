@@ -90,7 +90,7 @@ def adapt(
         merge_opts(cfg, opts)
         return cfg
 
-    cfg = configured(_detector(weights, config_file, classes))
+    cfg = configured(_detector(weights, config_file, classes, method))
     names_a_detector = (
         weights or config_file or not all(str(k).startswith(_FOR_ANY) for k in opts[::2])
     )
@@ -101,10 +101,13 @@ def adapt(
 
 
 def _detector(
-    weights: PathLike | None, config_file: PathLike | None, classes: Sequence[str] | None
+    weights: PathLike | None,
+    config_file: PathLike | None,
+    classes: Sequence[str] | None,
+    method: str | None,
 ) -> CfgNode:
-    if not weights:
-        return load_config(config_file or DEFAULT_DETECTOR)
+    if not weights:  # a method's config has the small detector that it works with
+        return load_config(config_file or (METHODS[method] if method else DEFAULT_DETECTOR))
     cfg = detector_config(weights, config_file, classes)
     if is_pretrained(cfg) and not config_file:  # the run fills in its architecture
         return load_config(PRETRAINED_DETECTOR, ["MODEL.WEIGHTS", weights])

@@ -17,7 +17,7 @@ from ..engine.launch import launch
 from ..errors import InputError
 from ..evaluation.scoring import Scores, score_detector
 from ..files import as_json
-from ..inference.dunit import TrainedDUNIT
+from ..inference.trained_translator import TrainedTranslator
 from ..outputs import Outputs
 from ..plugins import load_plugins
 from ..recipes.run_data import (
@@ -120,7 +120,7 @@ def score_translation(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
     if "target" not in views:
         raise InputError("A translator is scored against the target's images. Set DATASETS.TARGET.")
     judge = load_trained(detector_config(cfg.TEST.TRANSLATION.DETECTOR or cfg.MODEL.WEIGHTS))
-    translator = TrainedDUNIT.load(
+    translator = TrainedTranslator.load(
         read_weights(cfg.MODEL.WEIGHTS), {"MODEL.DEVICE": cfg.MODEL.DEVICE}
     )
     scores = score_translator(cfg, translator, views["source"], views["target"], judge)

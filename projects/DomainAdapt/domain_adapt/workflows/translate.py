@@ -13,7 +13,7 @@ from ..config.io import default_config, merge_opts, pairs
 from ..data.catalog import load_any
 from ..data.images import read_image
 from ..errors import InputError, require_choice
-from ..inference.dunit import TrainedDUNIT, random_styles
+from ..inference.trained_translator import TrainedTranslator
 from ..inference.translators import translate_set
 from ..outputs import Outputs
 from ..recipes.run_data import read_options
@@ -46,14 +46,14 @@ def translate(
     cfg = default_config()
     merge_opts(cfg, opts)
     host.keep_freed_memory()
-    dunit = TrainedDUNIT.load(read_weights(str(weights)), pairs(opts))
+    translator = TrainedTranslator.load(read_weights(str(weights)), pairs(opts))
     images = load_any(data, read_options(cfg))
-    code = dunit.style_of(read_image(style), to) if style else None
+    given = [translator.style_of(read_image(style), to)] if style else None
 
     def redraw(image: Image.Image, rng: np.random.Generator) -> Iterator[Image.Image]:
-        styles = random_styles(rng, samples) if code is None else code
+        styles = given or translator.random_styles(rng, samples, to)
         # A labelled set is one to train on, and the instances' tint would give its boxes away.
-        return dunit.translate(image, styles, to, with_instances=not images.class_names)
+        return translator.translate(image, styles, to, with_instances=not images.class_names)
 
     files = translate_set(redraw, images, folder, samples=samples, seed=cfg.SEED)
     examples = {

@@ -1,5 +1,6 @@
 """Domain discriminators behind a gradient reversal: the pixel-level D_l and the image-level D_g."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -14,18 +15,32 @@ from ..terms import DOMAINS, TERM_REGISTRY, Step, Term
 
 class _ReverseGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor) -> Tensor:
+    def forward(ctx: Any, features: Tensor, strength: float) -> Tensor:
+        ctx.strength = strength
         return features.view_as(features)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return -grad
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return -ctx.strength * grad, None
 
 
-def discriminate(step: Step, discriminator: nn.Module, features: Tensor) -> Tensor:
-    """Logits for "this is the source", which the features learn to make wrong."""
-    with step.detector.fast_math():
-        return discriminator(_ReverseGradient.apply(features)).float()
+@dataclass(frozen=True)
+class Reversal:
+    """Gradient reversal. An untrained discriminator's gradient is noise, so it can grow from 0 over
+    the first `ramp` of a stage."""
+
+    strength: float = 1.0
+    ramp: float = 0.0
+
+    def __call__(self, step: Step, discriminator: nn.Module, features: Tensor) -> Tensor:
+        """The discriminator's logits, which the features learn to make wrong."""
+        grown = min(1.0, step.progress / self.ramp) if self.ramp else 1.0
+        with step.detector.fast_math():
+            return discriminator(_ReverseGradient.apply(features, grown * self.strength)).float()
+
+
+def domain_maps(step: Step, name: str) -> list[Tensor]:
+    return [step.features(domain, name) for domain in DOMAINS]
 
 
 def least_squares_loss(source_logits: Tensor, target_logits: Tensor) -> Tensor:
@@ -56,7 +71,7 @@ class _BatchNorm(nn.BatchNorm2d):
 
 
 def image_discriminator(channels: int, width: int) -> nn.Module:
-    """(N, C, H, W) to (N,). It is called on one domain at a time, and never in evaluation."""
+    """(N, C, H, W) to (N,). It is never called in evaluation."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([channels, width, width // 2, width // 2]):
         layers += [
@@ -69,15 +84,23 @@ def image_discriminator(channels: int, width: int) -> nn.Module:
     return nn.Sequential(*layers, *pool, nn.Linear(width // 2, 1), nn.Flatten(0))
 
 
+def patch_discriminator(channels: int, width: int, outputs: int = 1) -> nn.Module:
+    """(N, C, H, W) to (N, outputs, H, W): that of Domain Adaptive Faster R-CNN and of DARL."""
+    return nn.Sequential(nn.Conv2d(channels, width, 1), nn.ReLU(), nn.Conv2d(width, outputs, 1))
+
+
 @TERM_REGISTRY.register()
 class PixelAdversarial(Term):
     """D_l: the second half of I³Net's COPM, and SWDA's strong local alignment."""
 
     @configurable
-    def __init__(self, *, in_feature: str, discriminator: nn.Module, weight: float) -> None:
+    def __init__(
+        self, *, in_feature: str, discriminator: nn.Module, reversal: Reversal, weight: float
+    ) -> None:
         super().__init__()
         self.in_feature = in_feature
         self.discriminator = discriminator
+        self.reversal = reversal
         self.weight = weight
 
     @classmethod
@@ -87,15 +110,22 @@ class PixelAdversarial(Term):
         return {
             "in_feature": options.IN_FEATURE,
             "discriminator": pixel_discriminator(channels, options.WIDTH),
+            "reversal": Reversal(options.REVERSAL, cfg.ADAPT.RAMP),
             "weight": options.WEIGHT,
         }
 
+    def logits(self, step: Step) -> list[Tensor]:
+        """For "this is the source": (N, 1, H, W) a domain."""
+        maps = domain_maps(step, self.in_feature)
+        logits = [self.reversal(step, self.discriminator, own) for own in maps]
+        step.log_accuracy("pixel", *logits)
+        return logits
+
+    def losses(self, logits: list[Tensor]) -> dict[str, Tensor]:
+        return {"loss_pixel_adv": self.weight * least_squares_loss(*logits)}
+
     def forward(self, step: Step) -> dict[str, Tensor]:
-        source, target = (
-            discriminate(step, self.discriminator, step.features(domain, self.in_feature))
-            for domain in DOMAINS
-        )
-        return {"loss_pixel_adv": self.weight * least_squares_loss(source, target)}
+        return self.losses(self.logits(step))
 
 
 @TERM_REGISTRY.register()
@@ -108,6 +138,8 @@ class ImageAdversarial(Term):
         *,
         in_feature: str,
         discriminator: nn.Module,
+        reversal: Reversal,
+        joint_norm: bool,
         source_weight: float,
         target_weight: float,
         gamma: float,
@@ -115,6 +147,8 @@ class ImageAdversarial(Term):
         super().__init__()
         self.in_feature = in_feature
         self.discriminator = discriminator
+        self.reversal = reversal
+        self.joint_norm = joint_norm
         self.source_weight = source_weight
         self.target_weight = target_weight
         self.gamma = gamma
@@ -126,21 +160,27 @@ class ImageAdversarial(Term):
         return {
             "in_feature": options.IN_FEATURE,
             "discriminator": image_discriminator(channels, options.WIDTH),
+            "reversal": Reversal(options.REVERSAL, cfg.ADAPT.RAMP),
+            "joint_norm": options.JOINT_NORM,
             "source_weight": options.SOURCE_WEIGHT,
             "target_weight": options.TARGET_WEIGHT,
             "gamma": options.FOCAL_GAMMA,
         }
 
-    def forward(self, step: Step, image_weights: Tensor | float = 1.0) -> dict[str, Tensor]:
+    def logits(self, step: Step, maps: list[Tensor], name: str = "image") -> list[Tensor]:
+        """For "this is the source": (N,) for each domain's `maps`."""
+        batches = [torch.cat(maps)] if self.joint_norm else maps
+        together = torch.cat([self.reversal(step, self.discriminator, own) for own in batches])
+        logits = list(together.split([len(own) for own in maps]))
+        step.log_accuracy(name, *logits)
+        return logits
+
+    def loss(self, logits: list[Tensor], image_weights: Tensor | float = 1.0) -> Tensor:
         """`image_weights` are w in Eq. 5, one a target image."""
-        source, target = (
-            domain_errors(
-                discriminate(step, self.discriminator, step.features(domain, self.in_feature)),
-                is_source=domain == "source",
-                gamma=self.gamma,
-            )
-            for domain in DOMAINS
-        )
-        weighted = image_weights * target
-        loss = self.source_weight * source.mean() + self.target_weight * weighted.mean()
-        return {"loss_image_adv": loss}
+        source = domain_errors(logits[0], is_source=True, gamma=self.gamma)
+        target = image_weights * domain_errors(logits[1], is_source=False, gamma=self.gamma)
+        return self.source_weight * source.mean() + self.target_weight * target.mean()
+
+    def forward(self, step: Step, image_weights: Tensor | float = 1.0) -> dict[str, Tensor]:
+        logits = self.logits(step, domain_maps(step, self.in_feature))
+        return {"loss_image_adv": self.loss(logits, image_weights)}

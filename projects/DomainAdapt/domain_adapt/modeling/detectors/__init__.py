@@ -15,6 +15,7 @@ __all__ = [
     "DETECTORS",
     "DenseDetector",
     "Detector",
+    "FasterRCNNDetector",
     "Outputs",
     "Records",
     "SoftTargets",

@@ -51,12 +51,21 @@ class DenseDetector(Detector):
         self, outputs: Outputs, proposals: list[Instances] | None = None
     ) -> list[SoftTargets]:
         deltas = per_anchor(self.predict(outputs)[1][1], 4)
-        logits = [self.class_logits(outputs, level).flatten(1, 2) for level in self.levels]
-        return [SoftTargets(torch.cat(logits, dim=1).flatten(0, 1), deltas.flatten(0, 1)[:, None])]
+        return [
+            SoftTargets(self.anchor_logits(outputs).flatten(0, 1), deltas.flatten(0, 1)[:, None])
+        ]
 
     @abstractmethod
     def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """Each anchor's box in shares of the image (N, R, 4), and its best score (N, R)."""
+
+    def anchor_logits(self, outputs: Outputs) -> Tensor:
+        """(N, R, K + 1): `class_logits` of every level."""
+        return torch.cat([self.class_logits(outputs, x).flatten(1, 2) for x in self.levels], dim=1)
+
+    def anchor_classes(self, outputs: Outputs, instances: list[Instances]) -> Tensor:
+        """(N, R): the class that each anchor would be taught, K for background, or -1 for none."""
+        raise NotImplementedError
 
     def anchors_per_cell(self, level: str) -> int:
         require_choice("An IN_FEATURE that needs class scores", level, self.levels)
@@ -76,7 +85,7 @@ class DenseDetector(Detector):
 def require_dense(detector: Detector) -> DenseDetector:
     if not isinstance(detector, DenseDetector):
         raise InputError(
-            "I³Net needs a one-stage detector, SSD or RetinaNet. Choose another --method."
+            "This method needs a one-stage detector, SSD or RetinaNet. Choose another --method."
         )
     return detector
 
@@ -96,6 +105,9 @@ class SSDDetector(DenseDetector):
     def anchor_boxes(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         boxes, scores = self.model.decode(self.predict(outputs)[1])
         return boxes / IMAGE_SIZE, scores.amax(dim=2)
+
+    def anchor_classes(self, outputs: Outputs, instances: list[Instances]) -> Tensor:
+        return self.model.label_anchors(instances, outputs.images.image_sizes)[0]
 
     def _losses(
         self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool
@@ -143,6 +155,10 @@ class RetinaNetDetector(DenseDetector):
         sides = boxes.new_tensor([[[w, h, w, h]] for h, w in outputs.images.image_sizes])
         scores = per_anchor(class_maps, self.num_classes).amax(dim=2).sigmoid()
         return boxes / sides, scores
+
+    def anchor_classes(self, outputs: Outputs, instances: list[Instances]) -> Tensor:
+        anchors = self.model.anchor_generator([outputs.features[level] for level in self.levels])
+        return self._label_anchors(anchors, instances)[0]
 
     def _losses(
         self, outputs: Outputs, instances: list[Instances], regions: list[Tensor], pseudo: bool

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -70,16 +70,35 @@ class FasterRCNNDetector(Detector):
         logits = [per_anchor([maps], 1)[..., 0] for maps in object_maps]
         return levels, logits, [per_anchor([maps], 4) for maps in box_maps]
 
+    def _second_stage(
+        self, outputs: Outputs, proposals: list[Instances] | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For every proposal: the box head's features, its logits and its deltas."""
+        # Only the inference path takes proposals as they are, and it returns none of these.
+        heads, calls = self.model.roi_heads, list[Any]()
+        with heads.box_predictor.register_forward_hook(lambda *call: calls.append(call)):
+            heads.eval()(outputs.images, _in_fp32(outputs), proposals)
+            heads.train(self.training)
+        ((_, (features,), said),) = calls
+        return features, *said
+
+    @property
+    def region_channels(self) -> int:
+        return self.model.roi_heads.box_predictor.cls_score.in_features
+
+    def region_features(self, outputs: Outputs, most: int) -> list[Tensor]:
+        """For each image, (R, region_channels) for its `most` likely proposals."""
+        rpn, (levels, logits, deltas) = self.model.proposal_generator, self._first_stage(outputs)
+        anchors, sizes = rpn.anchor_generator(levels), outputs.images.image_sizes
+        proposals = [own[:most] for own in rpn.predict_proposals(anchors, logits, deltas, sizes)]
+        features = self._second_stage(outputs, proposals)[0].flatten(1)
+        return list(features.split([len(own) for own in proposals]))
+
     def guesses(
         self, outputs: Outputs, proposals: list[Instances] | None = None
     ) -> list[SoftTargets]:
         objectness, shifts = (torch.cat(parts, dim=1) for parts in self._first_stage(outputs)[1:])
-        # Only the inference path takes proposals as they are, and it returns no logits.
-        heads, said = self.model.roi_heads, list[tuple[Tensor, Tensor]]()
-        with heads.box_predictor.register_forward_hook(lambda *call: said.append(call[2])):
-            heads.eval()(outputs.images, _in_fp32(outputs), proposals)
-            heads.train(self.training)
-        ((logits, deltas),) = said
+        _, logits, deltas = self._second_stage(outputs, proposals)
         return [
             SoftTargets(F.pad(objectness.view(-1, 1), (0, 1)), shifts.view(-1, 1, 4)),
             SoftTargets(logits, deltas.unflatten(1, (-1, 4))),

@@ -13,7 +13,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from ...errors import require_choice
-from ..baselines.adversarial import discriminate, domain_errors, image_discriminator
+from ..baselines.adversarial import Reversal, domain_errors, image_discriminator
 from ..detectors import Detector, require_dense
 from ..terms import DOMAINS, TERM_REGISTRY, Step, Term
 
@@ -121,9 +121,10 @@ class PatternMatching(Term):
         else:
             scale = math.sqrt(source[0].numel())  # to entries near 1
             source, target = (
-                discriminate(step, self.discriminator, scale * maps[:, None])
+                Reversal()(step, self.discriminator, scale * maps[:, None])
                 for maps in (source, target)
             )
+            step.log_accuracy("pattern", source, target)
             errors = domain_errors(source, is_source=True), domain_errors(target, is_source=False)
             loss = torch.cat(errors).mean()
         return {"loss_pattern": self.weight * loss}

@@ -17,6 +17,7 @@ from .collapse import CollapseGuard
 from .targets import class_thresholds, pseudo_labels, soft_losses
 
 _SCORE_MOMENTUM = 0.9
+_EVERYWHERE = 1e5 * torch.tensor([[-1.0, -1.0, 1.0, 1.0]])  # anchors reach past the image
 
 
 @TERM_REGISTRY.register()
@@ -36,6 +37,7 @@ class MeanTeacher(Term):
         threshold_share: float,
         threshold_floor: float,
         doubt: float,
+        negatives: bool,
         weight: float,
         start: float,
     ) -> None:
@@ -51,6 +53,7 @@ class MeanTeacher(Term):
         self.threshold_share = threshold_share
         self.threshold_floor = threshold_floor
         self.doubt = doubt
+        self.negatives = negatives
         self.weight = weight
         self.start = start
 
@@ -64,6 +67,7 @@ class MeanTeacher(Term):
             "threshold_share": options.THRESHOLD_SHARE,
             "threshold_floor": options.THRESHOLD_FLOOR,
             "doubt": options.DOUBT,
+            "negatives": options.NEGATIVES,
             "weight": options.WEIGHT,
             "start": cfg.ADAPT.START,
         }
@@ -111,6 +115,8 @@ class MeanTeacher(Term):
             )
         thresholds = self._thresholds(detections)
         labels = [pseudo_labels(found, thresholds, self.doubt) for found in detections]
+        if not self.negatives:
+            labels = [label | {"ignore_regions": _EVERYWHERE} for label in labels]
 
         classes = torch.cat([label["instances"].gt_classes for label in labels])
         counts = mean_over_ranks(classes.bincount(minlength=len(thresholds)) / len(labels))

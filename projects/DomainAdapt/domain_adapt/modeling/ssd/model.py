@@ -120,10 +120,20 @@ class SSD(DenseDetector):
         sides = [[[width, height] * 2] for height, width in sizes]
         return IMAGE_SIZE / self.anchors.new_tensor(sides)
 
-    def count_positives(self, instances: list[Instances]) -> Tensor:
+    def label_anchors(
+        self, instances: list[Instances], sizes: list[tuple[int, int]]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each anchor's class (N, R), the index of its box, and the warped boxes (N, G, 4)."""
         boxes = pad_batch([truth.gt_boxes.tensor for truth in instances])
-        boxes = boxes * self._warp_factors([truth.image_size for truth in instances])
-        return (match_anchors(boxes, self.anchors, self.iou_threshold) >= 0).sum()
+        boxes = boxes * self._warp_factors(sizes)
+        classes = pad_batch([truth.gt_classes for truth in instances])
+        matches = match_anchors(boxes, self.anchors, self.iou_threshold)
+        positive, matches = matches >= 0, matches.clamp(min=0)
+        return classes.gather(1, matches).where(positive, self.num_classes), matches, boxes
+
+    def count_positives(self, instances: list[Instances]) -> Tensor:
+        labels = self.label_anchors(instances, [truth.image_size for truth in instances])[0]
+        return (labels < self.num_classes).sum()
 
     def forward_training(
         self,
@@ -134,15 +144,10 @@ class SSD(DenseDetector):
         ignore_regions: list[Tensor] | None = None,
         labelled_classes: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        factors = self._warp_factors(images.image_sizes)
-        boxes = pad_batch([truth.gt_boxes.tensor for truth in gt_instances]) * factors
-        classes = pad_batch([truth.gt_classes for truth in gt_instances])
-        matches = match_anchors(boxes, self.anchors, self.iou_threshold)
-        positive, matches = matches >= 0, matches.clamp(min=0)
-
-        labels = classes.gather(1, matches).where(positive, self.num_classes)
+        labels, matches, boxes = self.label_anchors(gt_instances, images.image_sizes)
+        positive = labels < self.num_classes
         if ignore_regions is not None:
-            regions = list(pad_batch(ignore_regions) * factors)
+            regions = list(pad_batch(ignore_regions) * self._warp_factors(images.image_sizes))
             labels.masked_fill_(on_ignore_regions(regions, self.anchors) & ~positive, IGNORED)
 
         matched = boxes.take_along_dim(matches[..., None], 1).where(

@@ -6,14 +6,16 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.utils import comm
 
-from ...checkpoint.building import Trained, build_model
-from ...checkpoint.weights import as_weights, read_checkpoint, read_weights, save_detector
-from ...config.io import derive
-from ...data.image_set import ImageSet
+from ...checkpoint.building import Trained, build_model, read_model_weights
+from ...checkpoint.weights import Weights, as_weights, read_checkpoint, read_weights, save_detector
+from ...config.io import derive, editable
+from ...data.image_set import ImageSet, concatenate
 from ...data.mixing import mix_domains
 from ...engine.hooks import PeriodicScoring, StateSaver, metric_writers
 from ...engine.trainer import Trainer
+from ...inference import TRANSLATOR_REGISTRY
 from ...modeling import Detector
+from ...plugins import look_up
 from ..results import score
 from ..state import GIVEN, RunState
 from ..timing import Timings
@@ -30,12 +32,24 @@ class TrainDetector(Stage):
     def trainer(self, state: RunState) -> Trainer:
         """As planned, with the source standing in for the images that earlier stages make."""
         source = state.data.views["source"]
-        return self._trainer(state, self.cfg, {"source": source, "mixed": source}, self.slot.steps)
+        sets = {"source": source, "mixed": source} | self._copies(source, [])
+        return self._trainer(state, self.cfg, sets, self.slot.steps)
+
+    def _copies(self, source: ImageSet, translated: list[ImageSet]) -> dict[str, ImageSet]:
+        """The views that mirror the source. It stands in itself where no translator has drawn."""
+        if not self.cfg.ADAPT.TRANSLATED_SOURCE:
+            return {}
+        kind = look_up("ADAPT.TRANSLATOR", self.cfg.ADAPT.TRANSLATOR, TRANSLATOR_REGISTRY)
+        copies = translated or [source] * kind.domains
+        return {f"translated_{index}": copy for index, copy in enumerate(copies)}
+
+    def _start(self, state: RunState) -> Weights | None:
+        return state.weights()
 
     def _trainer(
         self, state: RunState, cfg: CfgNode, labelled: dict[str, ImageSet], steps: range
     ) -> Trainer:
-        model = build_model(cfg, state.data.class_names, state.weights())
+        model = build_model(cfg, state.data.class_names, self._start(state))
         return Trainer(self.slot.name, cfg, steps, model, state.data.views | labelled)
 
     def validate(self, state: RunState) -> None:
@@ -55,23 +69,26 @@ class TrainDetector(Stage):
                 self._save(state, trainer)
                 state.folder.training_state(name).unlink(missing_ok=True)
             comm.synchronize()
+        self._hand_on(state, cfg)
 
+    def _hand_on(self, state: RunState, cfg: CfgNode) -> None:
         adapt = cfg.ADAPT
         uses = adapt.TERMS, adapt.LABELLED_TARGET, adapt.TRANSLATED_SOURCE, adapt.TARGET_COLORS
         state.has_seen_target |= any(uses) or trains_a_translator(cfg)
         if not state.has_seen_target:  # more of the same training needs no judging against less
             state.candidates = [GIVEN] * (GIVEN in state.candidates)
-        state.detectors.append(name)
-        state.candidates.append(name)
+        state.detectors.append(self.slot.name)
+        state.candidates.append(self.slot.name)
 
     def _as_it_turned_out(self, state: RunState) -> tuple[CfgNode, dict[str, ImageSet], range]:
         """The config, labelled sets and steps. A round with nothing to trust is plain training,
         and takes the time that was kept for its labelling."""
         cfg, start = self.cfg, self.slot.steps.start + state.extra_steps
         source = state.source(holding_out=self.has_a_later_round or state.guards_its_start)
-        if cfg.ADAPT.TRANSLATED_SOURCE and state.translated:
-            source = state.translated
-        labelled = {"source": source}
+        if cfg.ADAPT.TRANSLATED_SOURCE and state.translated_from:
+            share, translated = cfg.ADAPT.TRANSLATED_SHARE, concatenate(state.translated)
+            source = mix_domains(source, translated, share) if share else state.translated_from
+        labelled = {"source": source} | self._copies(source, state.translated)
         if self.slot.is_a_round and (this := state.round):
             if this.pseudo_labelled:
                 share = cfg.ADAPT.LABELLED_SHARE
@@ -132,6 +149,17 @@ class TrainTranslator(TrainDetector):
         state.translator_weights = as_weights(*parts, model.get_submodule("translator"))
         return trainer
 
+    def _start(self, state: RunState) -> Weights | None:
+        """A detector of another kind than the run's starts from its trunk's weights."""
+        if self.cfg.MODEL.DETECTOR == state.cfg.MODEL.DETECTOR:
+            return state.weights()
+        weights = read_model_weights(editable(self.cfg))
+        return weights if weights and weights.backbone_only else None
+
+    def _hand_on(self, state: RunState, cfg: CfgNode) -> None:
+        if not cfg.ADAPT.OWN_DETECTOR or not self.later:
+            super()._hand_on(state, cfg)
+
     def run(self, state: RunState) -> None:
         super().run(state)
         state.translator_weights = read_weights(str(state.folder.translator))
@@ -139,4 +167,7 @@ class TrainTranslator(TrainDetector):
     def _save(self, state: RunState, trainer: Trainer) -> None:
         parts = trainer.model.detector, self.cfg, state.data.class_names
         save_detector(state.folder.translator, *parts, trainer.model.get_submodule("translator"))
-        super()._save(state, trainer)
+        if self.cfg.MODEL.DETECTOR == state.cfg.MODEL.DETECTOR:
+            super()._save(state, trainer)
+        else:
+            save_detector(state.folder.stage_detector(self.slot.name), *parts)

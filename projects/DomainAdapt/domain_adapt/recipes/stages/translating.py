@@ -7,10 +7,14 @@ from pathlib import Path
 
 from detectron2.utils import comm
 
-from ...data.catalog import load_labelled
-from ...data.image_set import ImageSet
+from ...data.image_set import ImageSet, pack_paths
 from ...errors import InputError
-from ...inference.translators import TRANSLATOR_REGISTRY, ImageTranslator, translate_set
+from ...inference.translators import (
+    TRANSLATOR_REGISTRY,
+    ImageTranslator,
+    translate_set,
+    translated_files,
+)
 from ...plugins import look_up
 from ..state import RunState
 from ..timing import Timings, timed
@@ -36,7 +40,8 @@ class TranslateSource(Stage):
         return max(_FEWEST_IMAGES, round(views))
 
     def _translate(self, translator: ImageTranslator, images: ImageSet, folder: Path) -> None:
-        translate_set(lambda *given: [translator(*given)], images, folder, seed=self.cfg.SEED)
+        draw, samples = translator.each_domain, translator.domains
+        translate_set(draw, images, folder, samples=samples, seed=self.cfg.SEED)
 
     def validate(self, state: RunState) -> None:
         if not self._translator(state):
@@ -65,5 +70,6 @@ class TranslateSource(Stage):
             logger.info("Translating %d source images.", len(source))
             self._translate(translator, source, folder)
         comm.synchronize()
-        state.translator = translator
-        state.translated = replace(load_labelled(folder), labelled_for=source.labelled_for)
+        state.translator, state.translated_from = translator, source
+        copies = zip(*translated_files(source, folder, translator.domains), strict=True)
+        state.translated = [replace(source, paths=pack_paths(files)) for files in copies]

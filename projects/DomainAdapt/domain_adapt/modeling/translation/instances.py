@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from detectron2.layers import ROIAlign
 from torch import Tensor
 
-from ....ops.boxes import area
+from ...ops.boxes import area
 
 
 def choose_instances(boxes: list[Tensor], most: int, least_side: float) -> Tensor:

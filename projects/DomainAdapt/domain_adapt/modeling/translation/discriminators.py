@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ...backbones.timm_models import feature_maps
+from ..backbones.timm_models import create_feature_network, feature_maps
 from .networks import PixelNorm
 
 
@@ -75,6 +76,14 @@ class PretrainedPyramid(nn.Module):
             )
             for channels in [3, *self.network.feature_info.channels()]
         )
+
+
+def build_pyramid(cfg: CfgNode) -> PixelPyramid | PretrainedPyramid:
+    if not (name := cfg.MODEL.DUNIT.CRITIC):
+        return PixelPyramid()
+    folder = cfg.MODEL.TIMM.FOLDER if name == cfg.MODEL.TIMM.NAME else None
+    network = create_feature_network(name, pretrained=True, folder=folder, out_indices=(1, 2, 3))
+    return PretrainedPyramid(network, cfg.INPUT.FORMAT == "RGB")
 
 
 class ContentDiscriminator(nn.Sequential):

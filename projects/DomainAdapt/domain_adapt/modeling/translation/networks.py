@@ -87,6 +87,31 @@ def styling_blocks(width: int, blocks: int, norm: Norm) -> nn.Module:
     return nn.Sequential(*(Residual(4 * width + STYLE_SIZE, norm) for _ in range(blocks)))
 
 
+class AdaptiveBlocks(nn.Module):
+    """MUNIT's residual blocks: a style sets the gain and the offset that follow each norm."""
+
+    def __init__(self, channels: int, blocks: int, norm: Norm) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Sequential(conv(channels, channels, 3), norm()) for _ in range(2 * blocks)
+        )
+        self.from_style = nn.Sequential(
+            *(nn.Linear(STYLE_SIZE, channels), nn.ReLU(), nn.Linear(channels, channels), nn.ReLU()),
+            nn.Linear(channels, 2 * channels * len(self.layers)),
+        )
+
+    def forward(self, maps: Tensor, style: Tensor) -> Tensor:
+        settings = self.from_style(style).view(len(style), len(self.layers), 2, -1, 1, 1)
+
+        def layer(index: int, inputs: Tensor) -> Tensor:
+            gain, offset = settings[:, index].unbind(1)
+            return self.layers[index](inputs) * (1 + gain) + offset
+
+        for first in range(0, len(self.layers), 2):
+            maps = maps + layer(first + 1, layer(first, maps).relu())
+        return maps
+
+
 class Decoder(nn.Module):
     """Styled maps to an image in [-1, 1], with the style appended again at each size."""
 

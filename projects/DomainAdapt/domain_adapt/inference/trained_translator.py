@@ -1,6 +1,6 @@
-"""A trained DUNIT at work on whole images."""
+"""A trained translator at work on whole images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from PIL import Image, ImageChops
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..checkpoint.building import build_model
 from ..checkpoint.weights import Weights
@@ -18,8 +18,11 @@ from ..data.augmentation import inference_scale
 from ..data.image_set import ImageSet
 from ..errors import InputError
 from ..modeling import Detector
-from ..modeling.translation.dunit.networks import STRIDE, STYLE_SIZE
-from ..modeling.translation.dunit.translator import Translator
+from ..modeling.translation import TRANSLATIONS, Style, Translator
+from ..modeling.translation.networks import STRIDE
+from ..modeling.translation.retouching import color_moments
+from ..modeling.translation.shifters import CONSTRAINTS
+from ..plugins import look_up
 from .translators import TRANSLATOR_REGISTRY, ImageTranslator
 
 _LEAST_SIDE = 32  # the style encoder halves four times, and then reflects
@@ -27,25 +30,27 @@ _INSTANCE_SCORE = 0.3
 
 
 @dataclass
-class TrainedDUNIT:
+class TrainedTranslator:
     """The networks run at the detector's test size. The change that they make is then enlarged and
     added to the image, so that it keeps its detail, and their memory does not grow with it."""
 
     cfg: CfgNode
-    translator: Translator
+    networks: list[Translator]  # one for each domain that it draws
     detector: Detector
     class_names: list[str]
 
     @classmethod
     def load(cls, weights: Weights, overrides: dict[str, Any] | None = None) -> Self:
         if not weights.translator:
-            mend = "Give the translator.pth of a DUNIT run."
+            mend = "Give the translator.pth of a run that trained one."
             raise InputError(f"{weights.origin} holds no translator. {mend}")
         cfg = derive(default_config(), weights.settings | (overrides or {}), weights.origin)
         detector = build_model(cfg, weights.class_names, weights).detector.eval()
-        translator = Translator(cfg).to(cfg.MODEL.DEVICE, memory_format=torch.channels_last)
-        translator.load_state_dict(weights.translator)
-        return cls(cfg, translator.eval(), detector, weights.class_names)
+        network = look_up("ADAPT.TRANSLATOR", cfg.ADAPT.TRANSLATOR, TRANSLATIONS).network(cfg)
+        network.to(cfg.MODEL.DEVICE, memory_format=torch.channels_last).eval()
+        network.load_state_dict(weights.translator)
+        networks: Any = list(network) if isinstance(network, nn.ModuleList) else [network]
+        return cls(cfg, networks, detector, weights.class_names)
 
     def _to_tensor(self, image: Image.Image) -> Tensor:
         """(1, 3, H, W) in [-1, 1], at the size that the networks work at."""
@@ -64,30 +69,35 @@ class TrainedDUNIT:
         return images.flip(1) if self.cfg.INPUT.FORMAT == "BGR" else images
 
     @torch.no_grad()
-    def style_of(self, image: Image.Image, domain: str) -> Tensor:
-        return self.translator.encode_style(self._to_tensor(image), domain)[0]
+    def style_of(self, image: Image.Image, domain: str) -> Style:
+        colors = color_moments(pixels := self._to_tensor(image))
+        return Style(self.networks[0].encode_style(pixels, domain, colors)[0], colors)
+
+    def random_styles(
+        self, rng: np.random.Generator, count: int, to: str = "target"
+    ) -> list[Style]:
+        return [self.networks[0].random_style(rng, to) for _ in range(count)]
 
     @torch.no_grad()
     def translate(
         self,
         image: Image.Image,
-        styles: Tensor,
+        styles: Iterable[Style],
         to: str = "target",
         with_instances: bool = True,
+        network: int = 0,
     ) -> Iterator[Image.Image]:
-        """One image a style (S, 8). The detector finds the instances."""
-        small = self._to_tensor(image)
+        """One image a style. The detector finds the instances."""
+        net, small = self.networks[network], self._to_tensor(image)
         instances = None  # in training too, real target images have none
-        if with_instances and to == "target" and self.translator.max_instances:
+        if with_instances and to == "target" and net.max_instances:
             (found,) = self.detector.detect([{"image": 127.5 * (small[0] + 1)}])
             instances = [found.pred_boxes.tensor[found.scores >= _INSTANCE_SCORE]]
         with self.detector.fast_math():
-            content = self.translator.encode(
-                small, "source" if to == "target" else "target", instances
-            )
-        for style in styles.to(small.device):
+            content = net.encode(small, "source" if to == "target" else "target", instances)
+        for style in styles:
             with self.detector.fast_math():
-                (result,) = self.translator.generate([content], [style[None]], to)
+                (result,) = net.generate([content], [style], to)
             yield _add(image, 127.5 * self._reorder(result.clamp(-1, 1) - small)[0])
 
 
@@ -99,12 +109,7 @@ def _add(image: Image.Image, change: Tensor) -> Image.Image:
     return image
 
 
-def random_styles(rng: np.random.Generator, count: int) -> Tensor:
-    return torch.from_numpy(rng.standard_normal((count, STYLE_SIZE), dtype=np.float32))
-
-
-@TRANSLATOR_REGISTRY.register()
-class DUNITTranslator(ImageTranslator):
+class LearntTranslator(ImageTranslator):
     """In a random style, and without instances: their path tints what it draws, and a detector that
     trains on the result would learn to look for the tint."""
 
@@ -112,8 +117,18 @@ class DUNITTranslator(ImageTranslator):
 
     def __init__(self, cfg: CfgNode, target: ImageSet, trained: Weights) -> None:
         super().__init__(cfg, target, trained)
-        keys = "DEVICE", "PRECISION", "FAST_CPU_CONV"
-        self.dunit = TrainedDUNIT.load(trained, {f"MODEL.{key}": cfg.MODEL[key] for key in keys})
+        host = {f"MODEL.{key}": cfg.MODEL[key] for key in ("DEVICE", "PRECISION", "FAST_CPU_CONV")}
+        self.trained = TrainedTranslator.load(trained, host)
 
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
-        return next(self.dunit.translate(image, random_styles(rng, 1), with_instances=False))
+        return next(self.each_domain(image, rng))
+
+    def each_domain(self, image: Image.Image, rng: np.random.Generator) -> Iterator[Image.Image]:
+        for network in range(self.domains):
+            styles = self.trained.random_styles(rng, 1)
+            yield from self.trained.translate(image, styles, with_instances=False, network=network)
+
+
+for _name in TRANSLATIONS:
+    _domains = len(CONSTRAINTS) if _name == "DomainShifters" else 1
+    TRANSLATOR_REGISTRY.register(type(_name, (LearntTranslator,), {"domains": _domains}))

@@ -1,4 +1,4 @@
-"""The losses of DRIT and DUNIT that are more than an L1 distance."""
+"""The translators' losses."""
 
 from collections.abc import Iterable
 
@@ -11,6 +11,21 @@ def gan_loss(logits: Iterable[Tensor], label: float) -> Tensor:
     """Cross-entropy against one label: the mean within each scale, summed over the scales."""
     errors = [F.binary_cross_entropy_with_logits(x, torch.full_like(x, label)) for x in logits]
     return torch.stack(errors).sum()
+
+
+def least_squares_gan_loss(logits: Iterable[Tensor], label: float) -> Tensor:
+    """The same with LSGAN's squared error. Its score is 1/2 more than the logit, so that here too
+    the border between real and fake is at 0."""
+    return torch.stack([(scale + 0.5 - label).square().mean() for scale in logits]).sum()
+
+
+def l1_sum(*pairs: tuple[Tensor, Tensor]) -> Tensor:
+    return torch.stack([F.l1_loss(first.float(), second.float()) for first, second in pairs]).sum()
+
+
+def content_kl(*contents: Tensor) -> Tensor:
+    """Each code's mean square, added. At unit variance, that is all of the KL that can change."""
+    return torch.stack([maps.float().square().mean() for maps in contents]).sum()
 
 
 def style_kl(mean: Tensor, log_variance: Tensor) -> Tensor:

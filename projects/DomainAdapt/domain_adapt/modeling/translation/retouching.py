@@ -4,14 +4,17 @@ DRIT spends its first thousands of steps learning to copy an image. This one sta
 the domains' colours, with every object in place.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from detectron2.utils import comm
 from torch import Tensor, nn
 
-from ...ranks import mean_over_ranks
+from ..ranks import mean_over_ranks, sum_over_ranks
 from .networks import STYLE_SIZE, conv
 
 _FULL_SIZE_CHANNELS = 8
+_REMEMBERED = 256
 _LEAST_SPREAD = 0.02  # so that the noise of a blank image is not magnified
 
 
@@ -31,22 +34,33 @@ def standardized(images: Tensor, moments: Tensor) -> Tensor:
 
 
 class Palette(nn.Module):
-    """The mean of a domain's `color_moments`, over all the images seen so far."""
+    """The mean of a domain's `color_moments` so far and, if it `remembers`, the latest of them."""
 
     moments: Tensor
     batches: Tensor
+    latest: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, remembers: bool) -> None:
         super().__init__()
+        self.remembers = remembers
         self.register_buffer("moments", torch.zeros(2, 3))
         self.register_buffer("batches", torch.zeros(()))
+        self.register_buffer("latest", torch.zeros(_REMEMBERED, 2, 3), persistent=remembers)
 
     def observe(self, moments: Tensor) -> None:
         self.batches = self.batches + 1
         self.moments = self.moments.lerp(mean_over_ranks(moments.mean(dim=0)), 1 / self.batches)
+        if self.remembers:
+            first = sum_over_ranks(moments[:1] * comm.is_main_process())
+            self.latest = torch.cat([first, self.latest[:-1]])
 
-    def apply_to(self, neutral: Tensor) -> Tensor:
-        mean, spread = self.moments[:, :, None, None]
+    def draw(self, rng: np.random.Generator) -> Tensor:
+        return self.latest[rng.integers(np.clip(int(self.batches), 1, _REMEMBERED))]
+
+    @staticmethod
+    def apply_to(neutral: Tensor, moments: Tensor) -> Tensor:
+        """The inverse of `standardized`."""
+        mean, spread = moments[..., None, None].unbind(-4)
         return neutral * (spread + _LEAST_SPREAD) + mean
 
 

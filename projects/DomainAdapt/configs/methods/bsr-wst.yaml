@@ -1,0 +1,4 @@
+# Both parts of Kim et al., 2019.
+_BASE_: ../Base-RetinaNet-R18.yaml
+ADAPT:
+  TERMS: [BackgroundScoreRegularization, WeakSelfTraining]

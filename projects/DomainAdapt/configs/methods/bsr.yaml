@@ -1,0 +1,4 @@
+# Adversarial background score regularisation (Kim et al., 2019).
+_BASE_: ../Base-RetinaNet-R18.yaml
+ADAPT:
+  TERMS: [BackgroundScoreRegularization]

@@ -1,0 +1,4 @@
+# UNIT (Liu et al., 2017) in DUNIT's place.
+_BASE_: dunit.yaml
+ADAPT:
+  TRANSLATOR: UNITTranslator

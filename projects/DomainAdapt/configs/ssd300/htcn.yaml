@@ -1,0 +1,19 @@
+# HTCN (Chen et al., 2020). CycleGAN's translations lie between the domains.
+_BASE_: ../Base-SSD300.yaml
+SOLVER: {MAX_ITER: 144760}  # the detector has half
+ADAPT:
+  TERMS: [HTCN]
+  IMAGE: {FOCAL_GAMMA: 5.0, SOURCE_WEIGHT: 0.5, TARGET_WEIGHT: 0.5}
+  TRANSLATOR: CycleGANTranslator
+  TRANSLATED_SHARE: 0.5
+  STAGES:
+    - NAME: translator
+      SHARE: 0.5
+      OPTS: [
+        MODEL.META_ARCHITECTURE, JointTranslation, ADAPT.TERMS, [], ADAPT.OWN_DETECTOR, true,
+        INPUT.FRAMING, jitter, INPUT.MIN_SIZE_TEST, 286, INPUT.TRAIN_SIZE, [256, 256],
+        INPUT.SCALE_JITTER, [1.0, 1.0], INPUT.COLOR_JITTER, 0, SOLVER.IMS_PER_BATCH, 4,
+        SOLVER.OPTIMIZER, Adam, SOLVER.BASE_LR, 0.0002, SOLVER.MOMENTUM, 0.5,
+        SOLVER.WEIGHT_DECAY, 0, SOLVER.LR_SCHEDULER_NAME, WarmupHalfLinearLR,
+      ]
+    - {NAME: adapt, SHARE: 0.5, OPTS: [ADAPT.TRANSLATED_SOURCE, true]}
