@@ -1,5 +1,3 @@
-import itertools
-
 import pytest
 
 from domain_adapt.config.io import load_config, portable_settings
@@ -26,7 +24,7 @@ def kinds(cfg):
     return [(stage.slot.name, type(stage).__name__) for stage in list_stages(cfg, 100)][:-1]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"daf"}))  # its detector differs
 def test_a_method_replaces_every_other(method):
     wanted = portable_settings(load_config(METHODS[method]))
     for other in "auto", "dt-pl", "swda", "i3net-as-printed", "teacher-soft", "source-only":
@@ -63,7 +61,7 @@ def test_a_config_keeps_its_method_unless_another_is_named():
     assert len(applied("ssd300/i3net.yaml", None).ADAPT.TERMS) == 4
     assert ("translator", "TrainTranslator") in kinds(applied("dunit/dunit.yaml", None))
     plain = applied("dunit/dunit.yaml", "source-only")
-    assert kinds(plain) == [*itertools.product(["burn-in", "adapt"], ["TrainDetector"])]
+    assert kinds(plain) == [("adapt", "TrainDetector")]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,11 @@ from detectron2.data import transforms
 from PIL import Image
 
 from domain_adapt.config.io import load_config
+from domain_adapt.data import image_set
 from domain_adapt.data.augmentation import ViewAugmentation
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.colors import ColorTransfer
+from domain_adapt.data.decoded import DecodedImages
 from domain_adapt.data.images import read_image
 from domain_adapt.data.loading import InferenceBatches, TrainingBatches, load
 from helpers import coco_content, save_image, write
@@ -210,3 +212,40 @@ def test_a_large_jpeg_gives_the_views_of_its_png(opts, tmp_path):
     for quick, exact in zip(*(batch["source"] for batch in records), strict=True):
         boxes = (record["instances"].gt_boxes.tensor for record in (quick, exact))
         torch.testing.assert_close(*boxes, atol=1, rtol=0)
+
+
+def test_the_target_is_framed_like_the_source_and_has_no_labels(views):
+    """With the same images on both sides, any statistic that differs comes from the framing."""
+    same = {"source": views["source"], "target": load_unlabelled(views["source"].origin)}
+
+    def edges(alike):
+        opts = ["INPUT.MOSAIC", 1, "INPUT.PASTE", 8, "ADAPT.FRAME_LIKE_SOURCE", alike]
+        batches = [TrainingBatches(config(*opts), same)[step] for step in range(40)]
+        targets = [record for batch in batches for record in batch["target"]]
+        assert not any(len(own["instances"]) or len(own["ignore_regions"]) for own in targets)
+        fill = torch.tensor([124, 116, 104])[:, None, None]
+        return [
+            np.mean(
+                [(own["image"] == fill).all(0).float().mean() for b in batches for own in b[view]]
+            )
+            for view in same
+        ]
+
+    (source, alike), (_, unlike) = edges(True), edges(False)
+    assert abs(alike - source) < abs(unlike - source) / 3
+
+
+def test_the_cache_keeps_to_its_limit_and_changes_nothing(views, monkeypatch):
+    reads = []
+    monkeypatch.setattr(image_set, "read_image", lambda *a: reads.append(a) or read_image(*a))
+
+    def shown(megabytes):
+        reads.clear()
+        batches = TrainingBatches(config("INPUT.MOSAIC", 1), {"source": views["source"]})
+        batches.read = DecodedImages(megabytes)
+        return torch.stack([pixels(batches[step]) for step in range(10)]), len(reads)
+
+    (plain, every), (part, some), (whole, once) = map(shown, (0, 0.1, 256))
+    assert torch.equal(plain, part)
+    assert torch.equal(plain, whole)
+    assert every == 160 > some > once == 12

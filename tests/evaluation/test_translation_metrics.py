@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from scipy.stats import entropy
 
+from domain_adapt.data.colors import match_colors
 from domain_adapt.evaluation import translation
 
 
@@ -55,7 +56,7 @@ def test_colour_matching_gives_the_references_mean_and_spread():
         rng.uniform([90, 10, 60], [140, 99, 80], (9, 9, 3)),
     )
     matched = np.asarray(
-        translation.match_colors(*(Image.fromarray(x.astype(np.uint8)) for x in (own, wanted)))
+        match_colors(*(Image.fromarray(x.astype(np.uint8)) for x in (own, wanted)))
     )
     assert matched.mean(axis=(0, 1)) == pytest.approx(wanted.mean(axis=(0, 1)), abs=1)
     assert matched.std(axis=(0, 1)) == pytest.approx(wanted.std(axis=(0, 1)), abs=0.5)

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from domain_adapt.config.io import load_config
-from domain_adapt.data.loading import domain_of
 from domain_adapt.methods import CONFIGS, METHODS
 from domain_adapt.modeling import Step
 from domain_adapt.modeling.baselines import adversarial
@@ -25,6 +24,10 @@ I3NET_LOSSES = {
 def batch(count=2):
     source = [record([[10, 10, 60, 70], [70, 20, 120, 60]], [0, 2]) for _ in range(count)]
     return {"source": source, "target": [record() for _ in range(count)]}
+
+
+def _scaled(features, factor):
+    return features.detach() + factor * (features - features.detach())
 
 
 def favour_class_0(model):
@@ -72,7 +75,9 @@ def test_reversal_turns_the_backbones_gradient_and_not_the_discriminators(
         return {key: p.grad for key, p in model.named_parameters() if p.grad is not None}
 
     reversed_ = gradients()
-    monkeypatch.setattr(adversarial._ReverseGradient, "apply", lambda features: features)
+    monkeypatch.setattr(
+        adversarial._ReverseGradient, "apply", lambda features, factor: _scaled(features, factor)
+    )
     plain = gradients()
     for part, sign in ("detector.", -1), ("terms.", 1):
         keys = [key for key in plain if key.startswith(part)]
@@ -132,7 +137,11 @@ def test_eq_14_weighs_the_terms_as_released():
 def test_every_method_has_finite_losses_and_gradients(method, empty):
     model = tiny_model(str(method))
     inputs = batch() | ({"source": [record(), record()]} if empty else {})
-    total = sum(model({view: inputs[domain_of(view)] for view in model.views}).values())
+    total = sum(
+        model(
+            {view: inputs["target" if "target" in view else "source"] for view in model.views}
+        ).values()
+    )
     total.backward()
     assert total.isfinite()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
@@ -200,6 +209,7 @@ def test_both_detectors_have_the_same_methods(name):
     def changes(folder, base):
         method, plain = (load_config(file).ADAPT for file in (f"{folder}/{name}", base))
         sections = {key: method[key] for key in method if isinstance(method[key], dict)}
+        del sections["TRANSLATION"]  # the small translator has its own weights
         return method.TERMS, [
             (k, v) for s, node in sections.items() for k, v in node.items() if v != plain[s][k]
         ]

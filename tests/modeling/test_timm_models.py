@@ -14,7 +14,7 @@ from domain_adapt.checkpoint.building import build_model
 from domain_adapt.checkpoint.weights import save_detector
 from domain_adapt.config.io import load_config
 from domain_adapt.modeling.backbones.timm_models import create_feature_network, create_timm_model
-from domain_adapt.modeling.translation.dunit.discriminators import PretrainedPyramid
+from domain_adapt.modeling.translation.discriminators import PretrainedPyramid
 from helpers import TINY, record, tiny_model
 
 SMALL = "Base-RetinaNet-R18.yaml"

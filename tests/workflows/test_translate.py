@@ -10,16 +10,19 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import domain_adapt
-from domain_adapt.config.io import load_config
+from domain_adapt.config.io import load_config, merge_opts
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.synthetic import generate_pair
-from domain_adapt.inference import dunit
-from domain_adapt.inference.dunit import _add
-from domain_adapt.modeling.translation.dunit import training
+from domain_adapt.inference import trained_translator
+from domain_adapt.inference.trained_translator import _add
+from domain_adapt.methods import CONFIGS
+from domain_adapt.modeling.translation import training
 from domain_adapt.recipes import timing
 from domain_adapt.recipes.run_folder import RunFolder
 from domain_adapt.recipes.stages import translating
-from helpers import EAGER, TRAIN_NET, named_boxes, save_image
+from domain_adapt.recipes.stages.training import TrainDetector
+from domain_adapt.workflows.adapt import train
+from helpers import EAGER, TINY, TRAIN_NET, named_boxes, save_image
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +48,7 @@ def test_adapting_through_translation(run, pair):
 
 
 def test_a_set_to_train_on_bears_no_mark_of_its_boxes(run, pair, tmp_path, monkeypatch):
-    monkeypatch.setattr(dunit, "_INSTANCE_SCORE", 0)
+    monkeypatch.setattr(trained_translator, "_INSTANCE_SCORE", 0)
 
     def drawn(data, name, most_instances):
         opts = ["MODEL.RETINANET.SCORE_THRESH_TEST", 0, "MODEL.DUNIT.MAX_INSTANCES", most_instances]
@@ -93,6 +96,91 @@ def test_every_kind_of_image_is_written_back_in_its_kind(run, suffix, tmp_path):
     domain_adapt.translate(image, run / "translator.pth", tmp_path / "out")
     written = Image.open(tmp_path / "out/images" / image.name)
     assert (written.format, written.size) == (Image.open(image).format, (64, 48))
+
+
+@pytest.mark.parametrize("method", ["cyclegan", "unit", "munit", "init", "darl"])
+def test_every_translator_is_saved_and_translates(adapt, pair, method, tmp_path):
+    adapt(tmp_path / "run", method=method, steps=4)
+    weights = tmp_path / "run/translator.pth"
+    domain_adapt.translate(pair / "test", weights, tmp_path / "random", samples=2)
+    first, second = (pixels(tmp_path / f"random/images/{sample}/0000.jpg") for sample in (1, 2))
+    assert np.array_equal(first, second) == (method not in ("munit", "init"))
+    style = pair / "source/0000.jpg"
+    domain_adapt.translate(pair / "test", weights, tmp_path / "back", to="source", style=style)
+    assert pixels(tmp_path / "back/images/0000.jpg").shape == first.shape
+
+
+def trained_on(monkeypatch):
+    """By stage, the sets that its trainer was given."""
+    sets = {}
+
+    def spy(stage, state, trainer):
+        sets[trainer.name] = trainer.batches
+        original(stage, state, trainer)
+
+    original = TrainDetector._train
+    monkeypatch.setattr(TrainDetector, "_train", spy)
+    return sets
+
+
+def test_half_of_the_source_stays_as_it_was(adapt, tmp_path, monkeypatch):
+    stages = trained_on(monkeypatch)
+    adapt(tmp_path, method="color-matching")
+    paths = stages["adapt"].views["source"].paths.tolist()
+    assert np.mean([b"/translated/images/" in path for path in paths]) == 0.5
+
+
+def test_shifted_views_mirror_the_source(adapt, tmp_path, monkeypatch):
+    stages = trained_on(monkeypatch)
+    adapt(tmp_path, method="darl")
+    batch = stages["adapt"][3]
+    for number in range(3):
+        for own, copy in zip(batch["source"], batch[f"translated_{number}"], strict=True):
+            assert torch.equal(own["instances"].gt_boxes.tensor, copy["instances"].gt_boxes.tensor)
+            assert f"/images/{number + 1}/" in copy["file_name"]
+
+
+def test_the_translators_detector_is_not_handed_on(adapt, tmp_path):
+    stages = [
+        {"NAME": "burn-in", "SHARE": 1},
+        {"NAME": "translator", "SHARE": 1, "OPTS": ["MODEL.META_ARCHITECTURE", "DUNIT"]},
+        {"NAME": "adapt", "SHARE": 1, "OPTS": ["SOLVER.BASE_LR", 1e-30]},
+    ]
+    for own, kept in (True, "burn-in"), (False, "translator"):
+        folder = tmp_path / kept
+        adapt(folder, "ADAPT.STAGES", stages, "ADAPT.OWN_DETECTOR", own, method="dunit", steps=6)
+        last, start = (
+            torch.load(folder / f"checkpoints/{x}/detector.pth") for x in ("adapt", kept)
+        )
+        torch.testing.assert_close(last["model"], start["model"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "config",
+    [
+        *sorted((CONFIGS / "dunit").iterdir()),
+        *(CONFIGS / f"ssd300/{x}.yaml" for x in ("htcn", "dt-pl")),
+    ],
+    ids=lambda file: f"{file.parent.name}/{file.stem}",
+)
+def test_the_papers_configs_run_through_every_stage(config, pair, tmp_path):
+    ssd = config.parent.name == "ssd300"
+    cfg = load_config(config, [*TINY, "DATASETS.PAIR", pair, "OUTPUT_DIR", tmp_path])
+    small = [
+        "SOLVER.IMS_PER_BATCH",
+        1,
+        "INPUT.TRAIN_SIZE",
+        [64, 64],
+        "MODEL.ROI_BOX_HEAD.FC_DIM",
+        8,
+    ]
+    stages = [own | {"SHARE": 1, "OPTS": own.get("OPTS", []) + small} for own in cfg.ADAPT.STAGES]
+    opts = ["ADAPT.STAGES", stages, "SOLVER.MAX_ITER", len(stages), "INPUT.MIN_SIZE_TEST", 64]
+    merge_opts(cfg, [*opts, "MODEL.ROI_BOX_HEAD.FC_DIM", 8, "DATASETS.TEST", pair / "test"])
+    assert np.isfinite(train(cfg)["after"]["AP"])
+    detector = torch.load(tmp_path / "model_final.pth")["config"]["MODEL.DETECTOR"]
+    assert detector == ("SSD" if ssd else "GeneralizedRCNN")
 
 
 def test_i3net_refuses_faster_rcnn(adapt, tmp_path):

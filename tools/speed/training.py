@@ -18,7 +18,7 @@ from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.loading import TrainingBatches
 from domain_adapt.engine.trainer import Trainer
 from domain_adapt.modeling import Detector
-from domain_adapt.modeling.translation.dunit.networks import InstanceNorm
+from domain_adapt.modeling.translation.networks import InstanceNorm
 from domain_adapt.recipes.run import Run
 from domain_adapt.recipes.stages import list_stages
 from domain_adapt.recipes.stages.training import TrainDetector

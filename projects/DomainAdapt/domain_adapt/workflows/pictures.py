@@ -1,10 +1,18 @@
-"""Detections drawn on their images."""
+"""Detections and attention maps, drawn on their images."""
 
 import colorsys
 from collections.abc import Sequence
 
+import cv2
+import numpy as np
+import torch
 from detectron2.structures import Instances
 from PIL import Image, ImageDraw, ImageFont
+
+from ..checkpoint.building import Trained
+from ..data.loading import inference_record
+from ..modeling import Step
+from ..modeling.i3net.copm import ExactFusion, PatternMatching
 
 SHOWN_SCORE = 0.3
 
@@ -44,3 +52,24 @@ def draw_detections(
         draw.rectangle((left - 1, top - 1, right + 1, bottom + 1), class_color(label))
         draw.text(corner, caption, "black", font)
     return image
+
+
+@torch.no_grad()
+def draw_attention(trained: Trained, image: Image.Image) -> Image.Image:
+    """I³Net's class-aware attention (Eq. 7) over `image`, for any one-stage detector."""
+    level, records = trained.cfg.ADAPT.PATTERN.IN_FEATURE, [inference_record(trained.cfg, image)]
+    term = PatternMatching(in_feature=level, fusion=ExactFusion(), distance="mse", weight=1.0)
+    step = Step(trained.detector, {"target": records}, ["target"], 1.0)
+    energy = term.attention(step, "target")[0].cpu().numpy()
+    heat = cv2.applyColorMap(
+        (255 * energy / max(energy.max(), 1e-12)).astype(np.uint8), cv2.COLORMAP_INFERNO
+    )
+    # The map also covers the padding, if the detector adds any.
+    images = step.outputs["target"].images
+    padded = trained.detector.model.backbone.size_divisibility
+    shares = np.divide(images.image_sizes[0], images.tensor.shape[2:]) if padded else np.ones(2)
+    rows, columns = shares * energy.shape
+    overlay = Image.fromarray(heat[..., ::-1]).resize(
+        image.size, Image.Resampling.BILINEAR, (0, 0, columns, rows)
+    )
+    return Image.blend(image, overlay, 0.65)

@@ -13,6 +13,7 @@ from ...data.image_set import ImageSet, concatenate
 from ...data.mixing import mix_domains
 from ...engine.hooks import PeriodicScoring, StateSaver, metric_writers
 from ...engine.trainer import Trainer
+from ...errors import InputError
 from ...inference import TRANSLATOR_REGISTRY
 from ...modeling import Detector
 from ...plugins import look_up
@@ -149,6 +150,14 @@ class TrainTranslator(TrainDetector):
         state.translator_weights = as_weights(*parts, model.get_submodule("translator"))
         return trainer
 
+    def validate(self, state: RunState) -> None:
+        own, stage = self.cfg.ADAPT.OWN_DETECTOR, f"Stage {self.slot.name}"
+        if own and not self.later:
+            raise InputError(f"{stage} has ADAPT.OWN_DETECTOR, so another stage must follow it.")
+        if not own and self.cfg.MODEL.DETECTOR != state.cfg.MODEL.DETECTOR:
+            raise InputError(f"{stage} has another detector. Set ADAPT.OWN_DETECTOR in it.")
+        super().validate(state)
+
     def _start(self, state: RunState) -> Weights | None:
         """A detector of another kind than the run's starts from its trunk's weights."""
         if self.cfg.MODEL.DETECTOR == state.cfg.MODEL.DETECTOR:
@@ -157,7 +166,7 @@ class TrainTranslator(TrainDetector):
         return weights if weights and weights.backbone_only else None
 
     def _hand_on(self, state: RunState, cfg: CfgNode) -> None:
-        if not cfg.ADAPT.OWN_DETECTOR or not self.later:
+        if not cfg.ADAPT.OWN_DETECTOR:
             super()._hand_on(state, cfg)
 
     def run(self, state: RunState) -> None:

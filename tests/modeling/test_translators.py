@@ -2,20 +2,20 @@ import math
 from itertools import product
 from statistics import mean
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
-from domain_adapt.methods import CONFIGS
-from domain_adapt.modeling.translation.dunit import losses
-from domain_adapt.modeling.translation.dunit.instances import choose_instances, crop, paste
-from domain_adapt.modeling.translation.dunit.networks import InstanceNorm, PixelNorm
-from domain_adapt.modeling.translation.dunit.retouching import color_moments
+from domain_adapt.modeling.translation import TRANSLATIONS, Style, losses
+from domain_adapt.modeling.translation.instances import choose_instances, crop, paste
+from domain_adapt.modeling.translation.networks import AdaptiveBlocks, InstanceNorm, PixelNorm
+from domain_adapt.modeling.translation.retouching import color_moments
 from helpers import record, tiny_model
 
 pytestmark = pytest.mark.usefixtures("storage")
-AS_DUNIT = ["MODEL.META_ARCHITECTURE", "DUNIT"]
+JOINT = ["MODEL.META_ARCHITECTURE", "JointTranslation"]
 
 
 def batch(boxes=((10, 10, 60, 60), (40, 20, 64, 64))):
@@ -100,6 +100,124 @@ def test_drits_losses():
     assert losses.mode_seeking_loss(images, styles).item() == pytest.approx(4, rel=1e-3)
 
 
+def test_the_other_translators_losses():
+    logits = [torch.randn(2, 3).double(), torch.randn(1).double()]
+    for label in 0, 1:
+        scores = [(scale + 0.5).flatten().tolist() for scale in logits]
+        expected = sum(mean((score - label) ** 2 for score in own) for own in scores)
+        assert losses.least_squares_gan_loss(logits, label).item() == pytest.approx(expected)
+    code = torch.randn(2, 3, 4, 4)
+    expected = 2 * kl_divergence(Normal(code, 1), Normal(0, 1)).mean()
+    torch.testing.assert_close(losses.content_kl(code), expected)
+
+
+def drawing(method):
+    """A model's losses, its batch as x and y, and its way from images to a domain."""
+    opts = [f"ADAPT.TRANSLATION.{key}" for key in ("RECONSTRUCTION", "CROSS_CYCLE", "IDENTITY")]
+    plain = ["MODEL.DUNIT.RETOUCH", False, *(word for key in opts for word in (key, 1))]
+    model, inputs = tiny_model(f"methods/{method}.yaml", *JOINT, *plain), batch()
+    net = model.translator.eval()
+
+    def draw(images, start, end, code=None):
+        style = Style(torch.zeros(2, 8) if code is None else code, torch.zeros(2, 2, 3))
+        return net.generate([net.encode(images, start)], [style], end)[0]
+
+    x, y = (torch.stack([own["image"] for own in inputs[view]]) / 127.5 - 1 for view in inputs)
+    torch.manual_seed(0)
+    return model(inputs), x, y, draw, model
+
+
+def l1(first, second):
+    return (first - second).abs().mean()
+
+
+@pytest.mark.parametrize("method", ["cyclegan", "unit"])
+def test_cyclegans_and_units_equations(method):
+    found, x, y, draw, model = drawing(method)
+    s, t, term = "source", "target", model.terms.Translation
+    expected = {
+        "cross_cycle": l1(draw(draw(x, s, t), t, s), x) + l1(draw(draw(y, t, s), s, t), y),
+        "gan": 0,
+        "discriminators": 0,
+    }
+    if method == "cyclegan":
+        expected["identity"] = l1(draw(y, s, t), y) + l1(draw(x, t, s), x)
+    else:
+        expected["reconstruction"] = l1(draw(x, s, s), x) + l1(draw(y, t, t), y)
+    for domain, real, fake in (s, x, draw(y, t, s)), (t, y, draw(x, s, t)):
+        scores = (term.discriminator[f"{domain}_fake"](term.pyramid(own)) for own in (real, fake))
+        for of_real, of_fake in zip(*scores, strict=True):
+            of_real, of_fake = of_real + 0.5, of_fake + 0.5
+            expected["gan"] += ((of_fake - 1) ** 2).mean()
+            expected["discriminators"] += ((of_real - 1) ** 2).mean() + (of_fake**2).mean()
+    found = {name: found[f"loss_{name}"] for name in expected}
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=0)
+
+
+def test_munits_equations():
+    found, x, y, draw, model = drawing("munit")
+    net, codes = model.translator, torch.randn(2, 2, 8, generator=torch.manual_seed(0))
+    expected = dict.fromkeys(["reconstruction", "content_regression", "latent_regression"], 0)
+    for real, start, end, code in (
+        (x, "source", "target", codes[1]),
+        (y, "target", "source", codes[0]),
+    ):
+        fake, own = draw(real, start, end, code), net.encode_style(real, start, None)[0]
+        expected["reconstruction"] += l1(draw(real, start, start, own), real)
+        expected["content_regression"] += l1(
+            net.encode(fake, end).maps, net.encode(real, start).maps
+        )
+        expected["latent_regression"] += l1(net.encode_style(fake, end, None)[0], code)
+    found = {name: found[f"loss_{name}"] for name in expected}
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=0)
+
+
+def test_adaptive_norm_gives_each_channel_the_styles_mean():
+    blocks, maps, style = (
+        AdaptiveBlocks(4, 1, InstanceNorm),
+        torch.randn(2, 4, 9, 9),
+        torch.randn(2, 8),
+    )
+    gain, offset = blocks.from_style(style).view(2, 2, 2, 4)[:, 1].unbind(1)
+    added = blocks(maps, style) - maps
+    torch.testing.assert_close(added.mean(dim=(2, 3)), offset)
+    spread = added.std(dim=(2, 3), correction=0)
+    torch.testing.assert_close(spread, (1 + gain).abs(), rtol=0.01, atol=0)
+
+
+def test_init_adds_objects_that_are_drawn_in_whole_images_styles():
+    whole, (with_objects, *_, model) = drawing("munit")[0], drawing("init")
+    assert with_objects["loss_reconstruction"] > 1.5 * whole["loss_reconstruction"]
+    with_objects["loss_gan"].backward()
+    for part in model.terms.Translation.for_objects.decoders, model.translator.style_encoders:
+        assert any(p.grad is not None and p.grad.any() for p in part.parameters())
+
+
+@pytest.mark.parametrize("name", TRANSLATIONS)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_each_side_of_each_game_trains_its_own_networks(name, precision):
+    opts = ["ADAPT.TRANSLATOR", name, "MODEL.PRECISION", precision]
+    model = tiny_model("methods/dunit.yaml", *JOINT, *opts)
+    found = model(batch())
+    assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in found.values())
+    names, weights = zip(*model.terms.named_parameters(), strict=True)
+    for loss, judges in ("loss_gan", False), ("loss_discriminators", True):
+        gradients = torch.autograd.grad(found[loss], weights, retain_graph=True, allow_unused=True)
+        reached = [
+            own for own, gradient in zip(names, gradients, strict=True) if gradient is not None
+        ]
+        assert {"discriminator" in own for own in reached} == {judges}
+
+
+def test_a_random_style_has_the_colours_of_a_real_image():
+    net, seen = tiny_model("methods/dunit.yaml", *JOINT).translator, torch.rand(3, 1, 2, 3)
+    for colors in seen:
+        net.observe(colors, "target")
+    rng = np.random.default_rng(0)
+    drawn = torch.stack([net.random_style(rng, "target").colors for _ in range(30)])
+    assert torch.equal(drawn.unique(dim=0), seen.unique(dim=0))
+
+
 def test_instance_norm_is_pytorchs():
     maps = torch.randn(2, 3, 5, 4)
     torch.testing.assert_close(InstanceNorm()(maps), F.instance_norm(maps))
@@ -108,40 +226,45 @@ def test_instance_norm_is_pytorchs():
     torch.testing.assert_close(PixelNorm()(maps), expected)
 
 
-def test_an_untrained_retoucher_keeps_the_image_and_matches_the_colours():
-    net = tiny_model("methods/dunit.yaml", *AS_DUNIT).translator.eval()
+@pytest.mark.parametrize("real_colors", [True, False])
+def test_an_untrained_retoucher_keeps_the_image_and_matches_the_colours(real_colors):
+    opts = ["MODEL.DUNIT.REAL_COLORS", real_colors]
+    net = tiny_model("methods/dunit.yaml", *JOINT, *opts).translator.eval()
     x, y = torch.rand(4, 3, 32, 32) - 0.5, torch.rand(4, 3, 32, 32) / 2 + 0.4
     for domain, images in ("source", x), ("target", y):
         for part in images.chunk(2):
             net.observe(color_moments(part), domain)
-    (result,) = net.generate([net.encode(x, "source")], [torch.zeros(4, 8)], "target")
+    (result,) = net.generate(
+        [net.encode(x, "source")], [Style(torch.zeros(4, 8), color_moments(y))], "target"
+    )
     assert (result - ((x + 0.5) / 2 + 0.4)).abs().max() < 0.05
 
 
 @pytest.mark.parametrize("retouch", [True, False])
 def test_generating_together_equals_generating_apart(retouch):
-    net = tiny_model(
-        "methods/dunit.yaml", *AS_DUNIT, "MODEL.DUNIT.RETOUCH", retouch
-    ).translator.eval()
+    net = tiny_model("methods/dunit.yaml", *JOINT, "MODEL.DUNIT.RETOUCH", retouch).translator.eval()
     images, boxes = torch.rand(2, 3, 32, 32), [torch.zeros(0, 4), torch.tensor([[4.0, 4, 28, 20]])]
     for domain in "source", "target":
         net.observe(color_moments(images), domain)
     bare, boxed = net.encode(images, "target"), net.encode(images, "source", boxes)
-    contents, styles = [bare, boxed, boxed], list(torch.randn(3, 2, 8))
+    contents, styles = (
+        [bare, boxed, boxed],
+        [Style(x, color_moments(images)) for x in torch.randn(3, 2, 8)],
+    )
     apart = [net.generate([c], [s], "target")[0] for c, s in zip(contents, styles, strict=True)]
     torch.testing.assert_close(net.generate(contents, styles, "target"), apart, atol=1e-4, rtol=0)
 
 
 def test_a_whole_image_gets_instances_as_densely_as_a_training_crop():
     opts = ["INPUT.TRAIN_SIZE", (64, 64), "MODEL.DUNIT.MAX_INSTANCES", 2]
-    net = tiny_model("methods/dunit.yaml", *AS_DUNIT, *opts).translator.eval()
+    net = tiny_model("methods/dunit.yaml", *JOINT, *opts).translator.eval()
     boxes = [torch.tensor([[0.0, 0, 20, 20]] * 30)]
     contents = (net.encode(torch.rand(1, 3, side, side), "source", boxes) for side in (32, 64, 128))
     assert [len(content.instances) for content in contents] == [2, 2, 8]
 
 
 def test_the_critic_passes_gradient_to_the_generator_and_never_learns():
-    model = tiny_model("methods/dunit.yaml", *AS_DUNIT, "MODEL.DUNIT.CRITIC", "resnet18.tv_in1k")
+    model = tiny_model("methods/dunit.yaml", *JOINT, "MODEL.DUNIT.CRITIC", "resnet18.tv_in1k")
     critic = model.terms.Translation.pyramid
     before = {key: value.clone() for key, value in critic.state_dict().items()}
     model(batch())["loss_gan"].backward()
@@ -174,7 +297,7 @@ def test_the_critic_passes_gradient_to_the_generator_and_never_learns():
 )
 @pytest.mark.parametrize("retouch", [True, False])
 def test_each_loss_trains_its_own_networks(name, reached, spared, retouch):
-    opts = [*AS_DUNIT, "MODEL.DUNIT.RETOUCH", retouch, "ADAPT.TRANSLATION.MODE_SEEKING", 1]
+    opts = [*JOINT, "MODEL.DUNIT.RETOUCH", retouch, "ADAPT.TRANSLATION.MODE_SEEKING", 1]
     model = tiny_model("methods/dunit.yaml", *opts)
     model.detector.model.head.cls_score.bias.data.fill_(3)  # so that anchors count as positive
     model(batch())[f"loss_{name}"].backward()
@@ -185,29 +308,9 @@ def test_each_loss_trains_its_own_networks(name, reached, spared, retouch):
 @pytest.mark.parametrize("config", ["Base-RetinaNet-R18.yaml", "Base-FasterRCNN-R18.yaml"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_no_boxes_give_finite_losses_and_gradients(config, precision):
-    model = tiny_model(config, *AS_DUNIT, "MODEL.PRECISION", precision)
+    model = tiny_model(config, *JOINT, "MODEL.PRECISION", precision)
     found = model(batch(boxes=()))
     sum(found.values()).backward()
     assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in found.values())
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
     assert ("loss_instance_consistency" in found) == ("Retina" in config)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "config", sorted((CONFIGS / "dunit").iterdir()), ids=lambda file: file.stem
-)
-def test_the_papers_configs_take_a_step(config):
-    unit_pixels = ["MODEL.PIXEL_STD", [57.0] * 3]  # an untrained ResNet-50 overflows on raw ones
-    model = tiny_model(
-        str(config),
-        *AS_DUNIT,
-        *unit_pixels,
-        "MODEL.RESNETS.NORM",
-        "GN",
-        "MODEL.FPN.OUT_CHANNELS",
-        64,
-    )
-    total = sum(model(batch()).values())
-    total.backward()
-    assert total.isfinite()
