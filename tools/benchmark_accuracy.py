@@ -3,26 +3,34 @@
 The pair's folder holds source/, target/, test/ and, for the oracle, the target's labels in
 oracle.json. The oracle is source-only training on those. `auto-small` is `auto` with the small
 RetinaNet named, and `stock` is the pretrained detector as downloaded, with its classes matched.
+
+With --base-steps, a source-only detector is trained first, and every method starts from it, as the
+papers compare. --steps counts the detector's steps: those of a translator come on top.
 """
 
 import argparse
+import os
 import statistics
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from tabulate import tabulate
 
 import domain_adapt
 from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.config.io import load_config
-from domain_adapt.data.catalog import load_unlabelled
+from domain_adapt.data.catalog import load_labelled, load_unlabelled
+from domain_adapt.data.formats.coco import as_coco
 from domain_adapt.files import read_json, write_json
 from domain_adapt.inference.detecting import detection_table
 from domain_adapt.logs import as_a_program, logger
 from domain_adapt.methods import DEFAULT_DETECTOR, METHODS, PRETRAINED_DETECTOR
 from domain_adapt.recipes.run_folder import RunFolder
+from domain_adapt.recipes.schedule import BURN_IN, divide_steps
+from domain_adapt.recipes.stages.training import trains_a_translator
 from domain_adapt.recipes.timing import timed
 from domain_adapt.workflows.train_net import score_translation
 
@@ -39,22 +47,52 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "auto-small": {"config_file": DEFAULT_DETECTOR, "method": "auto"},
     ORACLE: {"method": BASELINE},
 }
-SEEDED = (BASELINE, "auto")
-MAIN_METHODS = [
-    BASELINE,
-    "stock",
-    "auto-small",
-    "auto",
-    "self-training",
-    "teacher",
-    "teacher-soft",
-    "i3net",
-    "dann",
-    "swda",
-]
-MAIN_METHODS += ["dunit", "dunit-no-consistency", "drit", "dt-pl", ORACLE]
+MAIN_METHODS = [BASELINE, "stock", "auto-small", "auto", ORACLE]
 TRANSLATION_COUNTS = {"INPUTS": 50, "STYLES": 3, "PAIRS": 1}
 Row = dict[str, Any]
+
+
+class Pair(NamedTuple):
+    source: Path
+    target: Path
+    test: Path
+    oracle: Path
+
+
+def find_pair(folder: Path) -> Pair:
+    """A folder inside a pair may hold other labels: source.json, test.json and oracle.json."""
+    if (source := folder / "source.json").exists():
+        return Pair(source, folder.parent / "target", folder / "test.json", folder / "oracle.json")
+    return Pair(folder / "source", folder / "target", folder / "test", folder / "oracle.json")
+
+
+def train_base(pair: Pair, folder: Path, steps: int, method: str) -> Path:
+    """On nine tenths of the source. The log has its scores on the rest, which should level off."""
+    if not (run := RunFolder(folder / "run")).results.exists():
+        source = load_labelled(pair.source)
+        is_held_out = np.arange(len(source)) % 10 == 5
+        for name, rows in ("train", ~is_held_out), ("held-out", is_held_out):
+            part = source.take(np.flatnonzero(rows))
+            names = [*map(os.fsdecode, part.paths.tolist())]
+            content = as_coco(names, part.sizes, part.class_names, part.boxes_by_class())
+            write_json(folder / f"{name}.json", content)
+        domain_adapt.adapt(
+            *(folder / "train.json", pair.target, run.path),
+            test=folder / "held-out.json",
+            config_file=METHODS[method],
+            method=BASELINE,
+            steps=steps,
+            resume=True,
+            opts=["TEST.EVAL_PERIOD", 250],
+        )
+    return run.final_model
+
+
+def with_translator_steps(steps: int, method: str, has_a_base: bool) -> int:
+    slots = divide_steps(load_config(METHODS[method]), 1)
+    slots = [slot for slot in slots if not (has_a_base and slot.name == BURN_IN)]
+    detectors = sum(slot.share for slot in slots if not trains_a_translator(slot.cfg))
+    return round(steps * sum(slot.share for slot in slots) / detectors)
 
 
 def seconds_an_image(weights: Path, images: Path) -> float:
@@ -63,7 +101,9 @@ def seconds_an_image(weights: Path, images: Path) -> float:
     return min(timed(detect), timed(detect)) / len(sample)
 
 
-def run(pair: Path, folder: RunFolder, method: str, seed: int, budget: dict[str, Any]) -> Row:
+def run(
+    pair: Pair, folder: RunFolder, method: str, seed: int, budget: dict[str, Any], base: Path | None
+) -> Row:
     """A finished run keeps its row, and one that was stopped resumes."""
     file = folder.path / "row.json"
     if file.exists():
@@ -74,18 +114,22 @@ def run(pair: Path, folder: RunFolder, method: str, seed: int, budget: dict[str,
             )
         return row
     logger.info("\n== %s, seed %d", method, seed)
-    source = pair / ("oracle.json" if method == ORACLE else "source")
+    source = pair.oracle if method == ORACLE else pair.source
     unbroken, started = not folder.plan.exists(), time.time()
-    options = {"test": pair / "test", "method": method, "seed": seed, "resume": True} | budget
+    options = {"test": pair.test, "method": method, "seed": seed, "resume": True} | budget
     options |= VARIANTS.get(method, {})
-    results = domain_adapt.adapt(source, pair / "target", folder.path, **options)
+    if base and method != "stock":
+        options |= {"weights": base, "config_file": None}
+    if options["steps"]:
+        options["steps"] = with_translator_steps(options["steps"], options["method"], bool(base))
+    results = domain_adapt.adapt(source, pair.target, folder.path, **options)
     row = results["before" if method == "stock" else "after"]
-    row["seconds"] = seconds_an_image(folder.final_model, pair / "test")
+    row["seconds"] = seconds_an_image(folder.final_model, pair.test)
     row |= {"budget": budget, "steps": load_config(folder.config).SOLVER.MAX_ITER}
     if unbroken:
         row["minutes"] = (folder.final_model.stat().st_mtime - started) / 60
     if (labeller := RunFolder(folder.labeller).final_model).exists():
-        row["labeller"] = domain_adapt.evaluate(pair / "test", weights=labeller)
+        row["labeller"] = domain_adapt.evaluate(pair.test, weights=labeller)
     if folder.selection.exists():
         row["selection"] = read_json(folder.selection)
     write_json(file, row)
@@ -160,17 +204,25 @@ def main() -> None:
         default=MAIN_METHODS,
         metavar="METHOD",
     )
-    parser.add_argument("--seeds", type=int, default=3, help=f"for {' and '.join(SEEDED)}")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--base-steps", type=int)
     options = parser.parse_args()
 
     def folder(method: str, seed: int = 0) -> RunFolder:
         return RunFolder(options.output / f"{method}-{seed}")
 
+    def base(method: str) -> Path | None:
+        kind = "daf" if method == "daf" else BASELINE  # it has a Faster R-CNN
+        if not options.base_steps:
+            return None
+        return train_base(pair, options.output / f"base-{kind}", options.base_steps, kind)
+
+    pair = find_pair(options.pair)
     budget = {"minutes": options.minutes, "steps": options.steps}
     results = {
         method: [
-            run(options.pair, folder(method, seed), method, seed, budget)
-            for seed in range(options.seeds if method in SEEDED else 1)
+            run(pair, folder(method, seed), method, seed, budget, base(method))
+            for seed in range(options.seeds)
         ]
         for method in options.methods
     }

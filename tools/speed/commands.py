@@ -93,7 +93,7 @@ def translate(scene: Scene, plain: bool = False) -> Work:
         trainer.model.detector,
         trainer.cfg,
         scene.class_names,
-        translator=trainer.model.terms["Translation"].translator,
+        translator=trainer.model.get_submodule("translator"),
     )
     return lambda: domain_adapt.translate(_folder(scene), weights, _output(scene)) and None
 

@@ -133,8 +133,9 @@ def dunit_trainer(scene: Scene) -> Trainer:
     """The small config on the small scene, and the paper's with one pair of images on the other."""
     if scene.classes == 1:
         return _trainer(scene, "methods/dunit.yaml", stage=1)
-    paper = [*scene.retinanet_opts()[:8], "SOLVER.IMS_PER_BATCH", scene.batch // 2]
-    return _trainer(scene, "dunit/dunit.yaml", *paper, stage=0)  # its weights need no burn-in
+    translator, adapt = load_config("dunit/dunit.yaml").ADAPT.STAGES
+    translator["OPTS"] += ["SOLVER.IMS_PER_BATCH", scene.batch // 2]
+    return _trainer(scene, "dunit/dunit.yaml", "ADAPT.STAGES", [translator, adapt])
 
 
 def dunit(scene: Scene, plain: bool = False) -> Work:
