@@ -214,25 +214,23 @@ def test_a_large_jpeg_gives_the_views_of_its_png(opts, tmp_path):
         torch.testing.assert_close(*boxes, atol=1, rtol=0)
 
 
-def test_the_target_is_framed_like_the_source_and_has_no_labels(views):
-    """With the same images on both sides, any statistic that differs comes from the framing."""
-    same = {"source": views["source"], "target": load_unlabelled(views["source"].origin)}
+@pytest.mark.parametrize("framing", ["jitter", "ssd"])
+def test_the_target_is_framed_like_the_source_and_has_no_labels(framing, tmp_path):
+    """The same ramp on both sides, with objects at its dark end: only framing makes them differ."""
+    Image.linear_gradient("L").save(tmp_path / "a.png")
+    source = load_labelled(
+        write(tmp_path / "a.json", coco_content([(9, 9, 60, 60)], "a.png", (256, 256)))
+    )
+    sets = {"source": source, "target": load_unlabelled(tmp_path)}
 
-    def edges(alike):
-        opts = ["INPUT.MOSAIC", 1, "INPUT.PASTE", 8, "ADAPT.FRAME_LIKE_SOURCE", alike]
-        batches = [TrainingBatches(config(*opts), same)[step] for step in range(40)]
-        targets = [record for batch in batches for record in batch["target"]]
-        assert not any(len(own["instances"]) or len(own["ignore_regions"]) for own in targets)
-        fill = torch.tensor([124, 116, 104])[:, None, None]
-        return [
-            np.mean(
-                [(own["image"] == fill).all(0).float().mean() for b in batches for own in b[view]]
-            )
-            for view in same
-        ]
+    def gap(alike):
+        opts = ["INPUT.FRAMING", framing, "INPUT.SCALE_JITTER", (3, 4), "INPUT.PASTE", 4 * alike]
+        batches = TrainingBatches(config(*opts, "ADAPT.FRAME_LIKE_SOURCE", alike), sets)
+        records = [[own for step in range(100) for own in batches[step][view]] for view in sets]
+        assert [max(len(own["instances"]) for own in view) for view in records] == [1, 0]
+        return abs(np.subtract(*(np.mean([own["image"].numpy() for own in x]) for x in records)))
 
-    (source, alike), (_, unlike) = edges(True), edges(False)
-    assert abs(alike - source) < abs(unlike - source) / 3
+    assert gap(alike=True) < gap(alike=False) / 3
 
 
 def test_the_cache_keeps_to_its_limit_and_changes_nothing(views, monkeypatch):

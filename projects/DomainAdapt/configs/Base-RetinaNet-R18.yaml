@@ -31,7 +31,7 @@ INPUT:
 SOLVER:
   BASE_LR: 0.0015
   TRUNK_LR_FACTOR: 0.1
-  DISCRIMINATOR: {BASE_LR: 0.01}
+  DISCRIMINATOR: {BASE_LR: 0.002}
 ADAPT:
   PIXEL: {WIDTH: 128}
   IMAGE: {WIDTH: 64, IN_FEATURE: res4}  # after group norm, a map's mean tells F_mlc nothing

@@ -10,6 +10,9 @@ ADAPT:
       SHARE: 0.6
   START: 0.0  # burn-in has already made the predictions worth trusting
   FRAME_LIKE_SOURCE: true
+  RAMP: 0.3
+  PIXEL: {REVERSAL: 0.3}
+  IMAGE: {JOINT_NORM: true}
   RJCA: {ANCHORS: best}
 INPUT: {MOSAIC: 0.6, PASTE: 8, STRETCH: 1.8, DEGRADE: 0.1}
 SOLVER:

@@ -104,7 +104,7 @@ def _add_solver(solver: CfgNode) -> None:
     solver.DISCRIMINATOR = CfgNode()
     solver.DISCRIMINATOR.BASE_LR = 0.0  # 0 trains them like the rest, as the papers do
     solver.DISCRIMINATOR.MOMENTUM = 0.5
-    solver.DISCRIMINATOR.WEIGHT_DECAY = 10.0
+    solver.DISCRIMINATOR.WEIGHT_DECAY = 0.0
 
 
 def _add_adaptation(adapt: CfgNode) -> None:
@@ -119,7 +119,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.LABEL_AFTER = 0  # steps; a stage that starts sooner labels only with a labeller
     adapt.LABELLED_SHARE = 0.5  # of the images of such a stage
     adapt.TARGET_COLORS = 0.0  # the share of views that take a target image's mean and spread
-    adapt.FRAME_LIKE_SOURCE = False  # the target is cropped, joined and pasted as the source is
+    adapt.FRAME_LIKE_SOURCE = False  # for terms that read the target; docs/methods.md says how
     adapt.SELECT = False  # keeps the stage's detector that does best on the target, by no labels
     # The share of a stage that passes before the terms that trust predictions begin.
     adapt.START = 2 / 7

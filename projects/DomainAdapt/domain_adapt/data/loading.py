@@ -87,14 +87,15 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         with_colors: bool = False,
     ) -> None:
         self.views = dict(views)
+        self.mosaic, self.paste = cfg.INPUT.MOSAIC, cfg.INPUT.PASTE
         if cfg.ADAPT.FRAME_LIKE_SOURCE and {"source", "target"} <= views.keys():
             self.views["target"] = with_layouts_of(views["source"], views["target"])
+            # These crowd the source alone with objects, which alignment would invent in the target.
+            self.mosaic = self.paste = 0
         self.read = DecodedImages(cfg.DATALOADER.CACHE_MB / max(1, _workers(cfg)))
         self.reuse = cfg.INPUT.REUSE
         self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
         self.with_colors = with_colors  # the statistics of a crop's whole image
-        self.mosaic = cfg.INPUT.MOSAIC
-        self.paste = cfg.INPUT.PASTE
         self.target_colors = cfg.ADAPT.TARGET_COLORS
         self.recolor = ColorTransfer(target) if target else None
         self.seed = cfg.SEED

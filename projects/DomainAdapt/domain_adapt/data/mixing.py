@@ -19,8 +19,8 @@ def mix_domains(source: ImageSet, other: ImageSet, other_share: float) -> ImageS
 
 
 def with_layouts_of(source: ImageSet, target: ImageSet) -> ImageSet:
-    """The target, each image with the boxes of some source image. They mark no objects. Cropping,
-    mosaics and pasting follow them, so that a discriminator cannot tell the domains by those."""
+    """The target, each image with the boxes of some source image. They mark no objects. Crops
+    follow them, so that a discriminator cannot tell the domains by how they are cropped."""
     lenders = source.take(np.random.default_rng(0).integers(len(source), size=len(target)))
     boxes = lenders.boxes
     boxes["xyxy"] *= np.tile(target.sizes / lenders.sizes, 2)[boxes["image"]]

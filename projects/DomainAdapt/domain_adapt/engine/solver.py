@@ -70,7 +70,7 @@ def _start_momentum_at_zero(sgd: torch.optim.Optimizer, *_: Any) -> None:
 
 def _discriminator_group(options: CfgNode, parameters: list[nn.Parameter]) -> dict[str, Any]:
     """A discriminator that lags makes the features overshoot, and the two circle each other for
-    longer than a short run lasts. One that learns and forgets quickly lets them settle."""
+    longer than a short run lasts. One that learns quickly lets them settle."""
     return {
         "params": parameters,
         "initial_lr": options.BASE_LR,
