@@ -12,6 +12,7 @@ from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.data.catalog import load_unlabelled
 from domain_adapt.data.images import read_image
 from domain_adapt.data.synthetic import generate_pair
+from domain_adapt.evaluation.operating_point import stored_thresholds
 from domain_adapt.inference.detecting import detect_all
 from domain_adapt.logs import as_a_program, logger
 from domain_adapt.workflows.pictures import draw_detections
@@ -26,11 +27,11 @@ def save_pictures(output: Path) -> Path:
     sheet = Image.new("RGB", (SHOWN * SIDE, len(METHODS) * SIDE))
     for row, method in enumerate(METHODS):
         trained = load_trained(detector_config(output / method / "model_final.pth"))
+        thresholds = stored_thresholds(trained.cfg, trained.class_names)
         for column, (record, found) in enumerate(detect_all(trained.cfg, trained.detector, images)):
             image = read_image(record["file_name"]).resize((SIDE, SIDE))
-            sheet.paste(
-                draw_detections(image, found, trained.class_names), (column * SIDE, row * SIDE)
-            )
+            picture = draw_detections(image, found, trained.class_names, thresholds)
+            sheet.paste(picture, (column * SIDE, row * SIDE))
     sheet.save(output / "detections.png")
     return output / "detections.png"
 

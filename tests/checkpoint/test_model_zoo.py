@@ -100,3 +100,16 @@ def test_an_imagenet_file_must_fill_the_last_stage_too(name, tmp_path):
     del blobs["res5_2_branch2c_w"]
     with pytest.raises(InputError, match=r"missing: \w+\.res5\.2\.conv3\.weight\. "):
         load(name, blobs, tmp_path / "R-50.pkl")
+
+
+def test_a_mask_rcnn_is_taken_for_its_boxes(tmp_path, caplog):
+    name = "../COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x"
+    stock = build_stock_model(zoo_config(name)).eval()
+    arrays = {key: value.numpy() for key, value in stock.state_dict().items()}
+    detector = load(name, {"model": arrays}, tmp_path / "model_final.pkl").eval()
+    assert "masks are dropped" in caplog.text
+    inputs = [{"image": record()["image"]}]
+    (ours,), theirs = detector.detect(inputs), stock(inputs)[0]["instances"]
+    assert len(ours)
+    assert not ours.has("pred_masks")
+    torch.testing.assert_close(ours.pred_boxes.tensor, theirs.pred_boxes.tensor, atol=0.01, rtol=0)

@@ -110,7 +110,7 @@ def test_a_checkpoint_of_format_1_still_gives_its_detections(tmp_path):
     fixtures = ROOT / "tests/fixtures"
     file = predict(fixtures / "format_1.png", fixtures / "format_1.pth", tmp_path)
     found, expected = (json.loads(f.read_text()) for f in (file, fixtures / "format_1.json"))
-    assert found["categories"] == expected["categories"]
+    assert found["categories"] == [own | {"threshold": 0.3} for own in expected["categories"]]
     for ours, stored in zip(found["annotations"], expected["annotations"], strict=True):
         assert ours["category_id"] == stored["category_id"]
         assert [*ours["bbox"], ours["score"]] == pytest.approx(

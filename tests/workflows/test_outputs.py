@@ -87,7 +87,7 @@ def test_onnx_gives_the_boxes_of_predict(run, request, pair, tmp_path):
     images.mkdir()
     for index, size in enumerate([(96, 96), (333, 201), (70, 150)]):
         read_image(pair / f"source/000{index}.jpg").resize(size).save(images / f"{index}.png")
-    opts = ["MODEL.PRECISION", "fp32"]
+    opts = ["MODEL.PRECISION", "fp32", "TEST.TILES", False]
     predictions = COCO(domain_adapt.predict(images, weights, tmp_path / "out", opts=opts))
     session = onnxruntime.InferenceSession(domain_adapt.export(weights, tmp_path / "a.onnx"))
     assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == [
@@ -137,7 +137,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(adapt, pair, tmp_p
     assert f"{markup}.jpg" in page.text
     assert not [tag for tag, attributes in page.tags if tag == "b" or "onload" in attributes]
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    assert len(sources) == 6 * 3
+    assert len(sources) == 6 * 3 + 3 * 2  # the changes, and the worst misses
     assert all(source.startswith("data:image/jpeg") for source in sources)
 
 

@@ -15,6 +15,7 @@ _MODULES = {
     "check": ".workflows.check",
     "evaluate": ".workflows.evaluate",
     "export": ".workflows.export",
+    "load": ".workflows.load",
     "predict": ".workflows.predict",
     "translate": ".workflows.translate",
     "train_net": ".workflows.train_net",

@@ -63,7 +63,7 @@ def _add_stock_weights_options(command: argparse.ArgumentParser) -> None:
         "--classes",
         metavar="A,B",
         type=lambda text: [name.strip() for name in text.split(",")],
-        help="a stock checkpoint's classes in order, or those for an open-vocabulary model to find",
+        help="a stock checkpoint's classes in order, or else the classes to find",
     )
 
 
@@ -79,6 +79,11 @@ def add_plugins_option(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_threshold(command: argparse.ArgumentParser) -> None:
+    meaning = "the score at which a detection counts; by default, the detector's own for each class"
+    command.add_argument("--threshold", type=float, metavar="T", help=meaning)
+
+
 def _add_json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
@@ -86,8 +91,14 @@ def _add_json(command: argparse.ArgumentParser) -> None:
 def _add_adapt(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     meaning = "labelled images of the old kind; it may repeat"
-    add("--source", required=True, action="append", metavar="DATA", help=meaning)
-    add("--target", required=True, metavar="IMAGES", help="unlabelled images of the new kind")
+    add("--source", action="append", metavar="DATA", help=meaning)
+    add(
+        "--target",
+        required=True,
+        metavar="IMAGES",
+        help="unlabelled images or video of the new kind",
+    )
+    add("--labelled-target", metavar="DATA", help="a few labelled images of the new kind")
     add("--output", required=True, metavar="DIR", help="where the run is written")
     add("--test", metavar="DATA", help="labelled images of the new kind, only ever scored")
     meaning = f"{DEFAULT_METHOD} by default, or that of --config-file; one of %(choices)s"
@@ -109,6 +120,7 @@ def _add_evaluate(command: argparse.ArgumentParser) -> None:
     scored = command.add_mutually_exclusive_group(required=True).add_argument
     scored("--weights", metavar="MODEL", help="a detector to run")
     scored("--predictions", metavar="FILE", help="detections in COCO's JSON")
+    _add_threshold(command)
     _add_json(command)
     _add_stock_weights_options(command)
     _add_class_map(command)
@@ -121,9 +133,12 @@ def _add_check(command: argparse.ArgumentParser) -> None:
 
 
 def _add_predict(command: argparse.ArgumentParser) -> None:
-    command.add_argument("images", metavar="IMAGES", help="a folder, or one image")
+    command.add_argument("images", metavar="IMAGES", help="a folder, an image or a video")
     command.add_argument("--weights", required=True, metavar="MODEL", help="the detector")
     command.add_argument("--output", required=True, metavar="DIR", help="for the JSON and pictures")
+    _add_threshold(command)
+    forms = ["coco", "yolo", "voc", "cvat", "label-studio"]
+    command.add_argument("--format", choices=forms, help="also write labels/, for that tool")
     _add_stock_weights_options(command)
 
 

@@ -5,10 +5,11 @@ records each file in a hidden journal, so a file that has been changed since is 
 """
 
 import hashlib
+import io
 import json
 import os
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import InputError, listing
@@ -37,8 +38,9 @@ def require_unused(folder: Path, foreign: Iterable[Path]) -> None:
         )
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _digest(content: bytes | Path) -> str:
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 class Outputs:
@@ -48,44 +50,61 @@ class Outputs:
         self.folder = folder
         self._journal = folder / f"{_JOURNAL_PREFIX}{command}"
         self._written: dict[Path, str] = {}  # by this object: each file's line in the journal
+        self._found: dict[Path, str] = {}  # the same, by `earlier`
 
     def earlier(self) -> set[Path]:
         """The files that are still as the command wrote them."""
         lines = self._journal.read_bytes().splitlines() if self._journal.is_file() else []
-        files = set()
+        self._found = {}
         for line in lines:
             with suppress(OSError, ValueError, TypeError):  # a file is gone, or a kill cut the line
                 name, digest = json.loads(line)
                 inside = not os.path.isabs(name) and ".." not in Path(name).parts
                 file = self.folder / name
-                if inside and file.is_file() and _digest(file.read_bytes()) == digest:
-                    files.add(file)
-        return files
+                if inside and file.is_file() and _digest(file) == digest:
+                    self._found[file] = line.decode()
+        return set(self._found)
 
     def require_replaceable(self, files: Iterable[Path]) -> None:
         if present := set(filter(os.path.lexists, files)):
             require_unused(self.folder, sorted(present - self.earlier()))
 
-    def write(self, file: Path, content: bytes) -> Path:
+    def _record(self, file: Path, content: bytes | Path) -> None:
         """The journal comes first, so that a kill leaves no file that it does not know."""
         line = json.dumps([file.relative_to(self.folder).as_posix(), _digest(content)])
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._journal.open("a") as journal:
             journal.write(f"\n{line}")
         self._written[file] = line
+
+    def write(self, file: Path, content: bytes) -> Path:
+        self._record(file, content)
         with replacing(file, sync=False) as stream:
             stream.write(content)
         return file
 
+    @contextmanager
+    def filling(self, file: Path) -> Iterator[Path]:
+        """A place to write what is too large for memory. It becomes `file` once it is whole."""
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial = file.with_name(f".{os.getpid()}.partial{file.suffix}")
+        try:
+            yield partial
+            self._record(file, partial)
+            partial.replace(file)
+        finally:
+            partial.unlink(missing_ok=True)
+
     def remove(self, files: Iterable[Path]) -> None:
-        """Removes earlier files that were not written again, and forgets all but the new ones."""
+        """Removes these earlier files, unless they were written again, and forgets changed ones."""
         for file in set(files) - self._written.keys():
             file.unlink(missing_ok=True)
+            self._found.pop(file, None)
             for parent in file.relative_to(self.folder).parents[:-1]:
                 with suppress(OSError):  # it is not empty
                     (self.folder / parent).rmdir()
         with replacing(self._journal) as journal:
-            journal.write("\n".join(self._written.values()).encode())
+            journal.write("\n".join((self._found | self._written).values()).encode())
 
 
 def own_output(folder: Path, names: Collection[str], *, given: bool) -> set[Path]:

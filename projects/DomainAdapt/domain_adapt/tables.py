@@ -29,9 +29,18 @@ def scores(result: Scores) -> str:
     return side_by_side({"score": result})
 
 
-def before_and_after(results: Mapping[str, Scores | None]) -> str:
-    columns = {name: scores for name, scores in results.items() if scores}
-    return f"{side_by_side(columns)}\n{leak_notice(results)}".rstrip() if columns else ""
+def scored_columns(results: Mapping[str, Any]) -> dict[str, Scores]:
+    return {name: results[name] for name in ("before", "after") if results[name]}
+
+
+def before_and_after(results: Mapping[str, Any]) -> str:
+    columns, verdict = scored_columns(results), "Verdict: {estimate}. {reason}"
+    parts = (
+        side_by_side(columns) if columns else "",
+        leak_notice(results),
+        verdict.format_map(results["verdict"]),
+    )
+    return "\n".join(part for part in parts if part)
 
 
 def leak_notice(results: Mapping[str, Scores | None]) -> str:

@@ -1,5 +1,6 @@
 """From a config and its weights to a model."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from .normalization import take_normalization
 from .weights import Weights, load_weights, read_weights
 from .zoo import is_zoo_model, read_zoo_model
 
+logger = logging.getLogger(__name__)
 _WRAPPER = DomainAdaptiveDetector.__name__
 
 
@@ -64,6 +66,7 @@ def read_model_weights(cfg: CfgNode, assumed_classes: Sequence[str] = ()) -> Wei
             cfg, {key: weights.settings[key] for key in cfg.FIT_TO_DATA if key in weights.settings}
         )
         cfg.FIT_TO_DATA = []
+        cfg.MODEL.THRESHOLDS = cfg.MODEL.THRESHOLDS or weights.settings.get("MODEL.THRESHOLDS", [])
         take_normalization(cfg, weights.settings)
     return weights
 
@@ -77,6 +80,10 @@ def wrap_detector(cfg: CfgNode, num_classes: int) -> None:
     """Makes `cfg` describe the wrapper, also where it named a bare detector."""
     if not _is_a_wrapper(cfg.MODEL.META_ARCHITECTURE):
         cfg.MODEL.DETECTOR, cfg.MODEL.META_ARCHITECTURE = cfg.MODEL.META_ARCHITECTURE, _WRAPPER
+    for key, part in ("MASK_ON", "masks"), ("KEYPOINT_ON", "keypoints"):
+        if cfg.MODEL[key]:
+            logger.warning("This detector is taken for its boxes. Its %s are dropped.", part)
+            cfg.MODEL[key] = False
     kind = look_up("The detector (MODEL.META_ARCHITECTURE)", cfg.MODEL.DETECTOR, DETECTORS)
     look_up("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY)
     merge(cfg, {kind.num_classes_key: num_classes})

@@ -27,8 +27,10 @@ FORMAT_VERSION = 1
 
 PathManager.set_logging(False)  # iopath's telemetry prints a traceback on first use
 
-# Buffers that older zoo files hold, and that the config now gives.
-_NOT_WEIGHTS = re.compile(r"^pixel_(mean|std)$|(^|\.)anchor_generator\.cell_anchors\.")
+# Buffers that older zoo files hold, and that the config now gives; and heads that give no boxes.
+_NOT_WEIGHTS = re.compile(
+    r"^pixel_(mean|std)$|(^|\.)anchor_generator\.cell_anchors\.|^roi_heads\.(mask|keypoint)_head\."
+)
 # Caffe2 has the batch statistics folded into its weights, and deformable offsets start at zero.
 _NOT_FROM_IMAGENET = re.compile(r"\.(running_|num_batches_tracked|conv2_offset\.)")
 _ARRAY_PARTS = {

@@ -13,6 +13,7 @@ def add_domain_adapt_config(cfg: CfgNode) -> None:
     _add_model(cfg.MODEL)
     _add_data(cfg)
     _add_solver(cfg.SOLVER)
+    cfg.TEST.TILES = True  # for an image far larger than INPUT.SOURCE_SIZE
     cfg.TEST.TRANSLATION = CfgNode()
     cfg.TEST.TRANSLATION.INPUTS = 100
     cfg.TEST.TRANSLATION.STYLES = 10  # an input, for IS and CIS
@@ -31,6 +32,7 @@ def _add_model(model: CfgNode) -> None:
     model.FAST_CPU_CONV = True  # Winograd and other quick convolutions, for a CPU in fp32
     model.DETECTOR = "RetinaNet"  # what DomainAdaptiveDetector wraps
     model.CLASS_NAMES = []  # the classes of MODEL.WEIGHTS, for a file that does not name them
+    model.THRESHOLDS = []  # by class, the score at which a detection counts; a run chooses them
 
     # Above 0, each box takes this many anchors, in place of RETINANET.IOU_THRESHOLDS.
     model.RETINANET.ANCHORS_PER_BOX = 0
@@ -73,6 +75,12 @@ def _add_model(model: CfgNode) -> None:
 
 def _add_data(cfg: CfgNode) -> None:
     cfg.DATASETS.TARGET = ()  # unlabelled; TRAIN is the source
+    cfg.DATASETS.LABELLED_TARGET = ()  # a few target images with labels, to train on
+    cfg.DATASETS.LABELLED_TARGET_SHARE = 0.3  # of the labelled images that training shows
+    cfg.DATASETS.CLASSES = []  # for a run with no labelled images
+    cfg.DATASETS.MODEL_LABELLED = (
+        0  # the target images that stand in for those; 0 goes by the budget
+    )
     cfg.DATASETS.PAIR = ""  # a registered pair or a folder; fills TRAIN, TARGET and TEST
     cfg.DATASETS.CLASS_MAP = ""
     cfg.DATASETS.SKIP_BAD_IMAGES = False
@@ -81,6 +89,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.DATALOADER.CACHE_MB = 256  # of decoded training images, for a process and its workers
 
     cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
+    cfg.INPUT.SOURCE_SIZE = ()  # (height, width) of a large source image; a run fills it in
     cfg.INPUT.FRAMING = "jitter"  # or ssd: zoom out, crop by IoU, warp
     cfg.INPUT.SCALE_JITTER = (0.8, 1.25)  # times the test size
     cfg.INPUT.STRETCH = 1.0  # a view is up to this many times too wide or too tall

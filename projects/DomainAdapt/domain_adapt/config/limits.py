@@ -75,7 +75,12 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "between 0 and 1",
         lambda value: 0 < value < 1,
-        ["ADAPT.BACKGROUND_SCORE", "ADAPT.BSR.BACKGROUND", "ADAPT.LABELLED_SHARE"],
+        [
+            "ADAPT.BACKGROUND_SCORE",
+            "ADAPT.BSR.BACKGROUND",
+            "ADAPT.LABELLED_SHARE",
+            "DATASETS.LABELLED_TARGET_SHARE",
+        ],
     ),
     ("below 2**63", lambda value: value < 2**63, ["SEED"]),
     (
@@ -87,6 +92,11 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         f"a height and a width of {MIN_SIDE} or more",
         lambda pair: not pair or (len(pair) == 2 and min(map(int.__int__, pair)) >= MIN_SIDE),
         ["INPUT.TRAIN_SIZE"],
+    ),
+    (
+        "a height and a width",
+        lambda v: not v or (len(v) == 2 and min(v) > 0),
+        ["INPUT.SOURCE_SIZE"],
     ),
     ("seven sizes above 0", lambda v: len(v) == 7 and min(v) > 0, ["MODEL.SSD.ANCHOR_SIZES"]),
     ("one level or more", bool, ["ADAPT.RJCA.IN_FEATURES"]),

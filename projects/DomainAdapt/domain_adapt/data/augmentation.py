@@ -1,6 +1,7 @@
 """Training augmentation. All of the geometry is one window on the image, so it costs one resize."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple, Self
@@ -16,6 +17,8 @@ MIN_VISIBLE = 0.3  # with less of it in view, an object becomes an ignore region
 _MIN_SIDE = 2.0
 _BLOCKS_A_SIDE = 16
 _LEAST_SSD_CROP = 0.3
+_FAR_LARGER = 6.0  # times the area
+_LEARNABLE_PIXELS = 16
 
 
 class View(NamedTuple):
@@ -30,6 +33,10 @@ def inference_scale(width: float, height: float, shortest: int, longest: int) ->
     return min(shortest / min(width, height), longest / max(width, height)) if shortest else 1.0
 
 
+def is_far_larger(size: Sequence[int], source_size: Sequence[int]) -> bool:
+    return bool(source_size) and math.prod(size) > _FAR_LARGER * math.prod(source_size)
+
+
 @dataclass(frozen=True)
 class ViewAugmentation:
     size: tuple[int, int]  # height, width
@@ -42,6 +49,7 @@ class ViewAugmentation:
     mask_share: float
     flip: str
     fill: tuple[int, ...]
+    source_size: tuple[int, ...] = ()
     pads: bool = True  # whether a view may reach past the image
 
     @classmethod
@@ -61,6 +69,7 @@ class ViewAugmentation:
             mask_share=options.MASK_SHARE,
             flip=options.RANDOM_FLIP,
             fill=tuple(round(value) for value in mean),
+            source_size=options.SOURCE_SIZE,
         )
 
     def __call__(
@@ -103,6 +112,17 @@ class ViewAugmentation:
             return filling / _LEAST_SSD_CROP
         zoom = self.scale_jitter[1] * self.stretch**0.5
         return max(filling, zoom * inference_scale(width, height, *self.test_size))
+
+    def for_image(self, size: np.ndarray, boxes: np.ndarray) -> Self:
+        """An image far larger than the source's is cropped at their scale, where its own test size
+        would leave its `boxes` too small to learn."""
+        if not (len(boxes) and is_far_larger(size.tolist(), self.source_size)):
+            return self
+        side = np.median(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1)))
+        own, usual = (inference_scale(a, b, *self.test_size) for a, b in (size, self.source_size))
+        if own * side >= _LEARNABLE_PIXELS:
+            return self
+        return replace(self, test_size=(round(usual * size.min()), round(usual * size.max())))
 
     def for_a_teacher(self) -> Self:
         """With no padding or stretching. The target's images have neither, and a teacher may take

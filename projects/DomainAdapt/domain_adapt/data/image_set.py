@@ -15,6 +15,7 @@ from PIL import Image
 
 from ..errors import InputError
 from .images import read_image
+from .video import split_frame
 
 ANY_CLASS = -1  # the class of an ignore region that holds for every class
 DROPPED = -2
@@ -105,6 +106,9 @@ class ImageSet(Sequence[dict[str, Any]]):
     def path(self, index: int) -> str:
         return os.fsdecode(self.paths[index].item())
 
+    def file_sizes(self) -> list[int]:
+        return [os.stat(split_frame(self.path(index))[0]).st_size for index in range(len(self))]
+
     def image(self, index: int, least_scale: float = 1.0) -> Image.Image:
         return read_image(self.path(index), least_scale)
 
@@ -183,7 +187,8 @@ class ImageSet(Sequence[dict[str, Any]]):
         for index in range(len(self)):
             parts = self.name(index).replace("\\", "/").split("/")
             name = PurePosixPath(*(part for part in parts if part.strip(".")))
-            own = PurePosixPath(self.path(index)).suffix
+            is_frame = split_frame(self.path(index))[1] is not None
+            own = ".jpg" if is_frame else PurePosixPath(self.path(index)).suffix
             stem = name.with_suffix("") if fold(name.suffix) == fold(own) else name
             names.append((str(stem), suffix or own))
         uses = Counter(fold(stem + end) for stem, end in names)

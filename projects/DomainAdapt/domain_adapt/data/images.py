@@ -1,9 +1,10 @@
 """The one image reader. Whatever the file holds, it gives upright 8-bit RGB."""
 
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from math import ceil
 from pathlib import Path
@@ -21,6 +22,7 @@ from . import tiff
 from .image_kinds import is_image as is_image
 from .image_kinds import unread_kind
 from .tones import from_deep, on_plain_ground
+from .video import read_frame, split_frame
 
 MAX_PIXELS = 80_000_000
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
@@ -119,8 +121,25 @@ def _orientation(image: Image.Image) -> int:
     return tag if tag in _TO_UPRIGHT else 1
 
 
+@lru_cache(maxsize=8)
+def _video_size(video: str, change_time: int) -> tuple[int, int]:
+    return read_frame(video, 0).size
+
+
+def is_plain(path: Path) -> bool:
+    """Whether it is a JPEG or PNG in which every tool sees the pixels that we do."""
+    if path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        return False
+    with open_image(path) as image:
+        is_usual = image.format in ("JPEG", "PNG") and image.mode in ("RGB", "L")
+        is_deep = ";16" in str(image.tile[0].args)  # type: ignore[attr-defined]
+        return is_usual and not (is_deep or image.has_transparency_data or _orientation(image) > 1)
+
+
 def inspect_image(path: str | Path) -> ImageInfo:
     """Decodes the whole file, so that damage shows now. A JPEG decodes at 1/8 size."""
+    if (frame := split_frame(path))[1] is not None:  # sampling it has decoded it
+        return ImageInfo(*_video_size(frame[0], os.stat(frame[0]).st_mtime_ns), 1)
     with _opened(path) as (file, page):
         if page is not None and tiff.is_deep(page):
             return ImageInfo(*_read_deep_tiff(page).size, 1)
@@ -136,6 +155,9 @@ def inspect_image(path: str | Path) -> ImageInfo:
 
 def read_image(path: str | Path, least_scale: float = 1.0) -> Image.Image:
     """A JPEG decodes faster at a half, a quarter or an eighth, where `least_scale` allows it."""
+    video, frame = split_frame(path)
+    if frame is not None:
+        return read_frame(video, frame)
     with _opened(path) as (file, page):
         if page is not None and tiff.is_deep(page):
             return _read_deep_tiff(page)
@@ -144,17 +166,24 @@ def read_image(path: str | Path, least_scale: float = 1.0) -> Image.Image:
             least = ceil(least_scale * stored.width), ceil(least_scale * stored.height)
             stored.draft(None, least)
         deep = _deep_colours(stored, file)
-        orientation = _orientation(stored)
-        if deep is not None:
+        if deep is None:
+            image = as_upright_rgb(stored)
+        else:
             has_alpha = deep.shape[2] in (2, 4)
             image = from_deep(deep[..., :-1], deep[..., -1]) if has_alpha else from_deep(deep)
-        elif stored.mode[0] in "IF":
-            image = from_deep(np.atleast_3d(np.asarray(stored)))
-        elif stored.has_transparency_data:
-            image = on_plain_ground(stored.convert("RGBA"))
-        else:
-            image = stored if stored.mode == "RGB" else stored.convert("RGB")
+            image = _upright(image, _orientation(stored))
     image.info.clear()  # a copy that is saved must not be turned again
+    return image
+
+
+def as_upright_rgb(stored: Image.Image) -> Image.Image:
+    orientation = _orientation(stored)
+    if stored.mode[0] in "IF":
+        image = from_deep(np.atleast_3d(np.asarray(stored)))
+    elif stored.has_transparency_data:
+        image = on_plain_ground(stored.convert("RGBA"))
+    else:
+        image = stored if stored.mode == "RGB" else stored.convert("RGB")
     return _upright(image, orientation)
 
 

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ..files import replacing
 from .images import ImageError, ImageInfo, inspect_image
+from .video import split_frame
 
 _REMEMBERED_FROM = 2000  # images; fewer take a few seconds to decode again
 _BATCH = 64
@@ -41,7 +42,7 @@ def inspect_images(origin: str, paths: Sequence[str]) -> dict[str, ImageInfo | I
 
 def _stamp(path: str) -> int:
     try:
-        stat = os.stat(path)
+        stat = os.stat(split_frame(path)[0])
     except OSError:
         return 0
     identity = ascii((_RULES, path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))

@@ -24,7 +24,6 @@ from .augmentation import ViewAugmentation, inference_scale
 from .colors import ColorTransfer, color_statistics
 from .decoded import DecodedImages
 from .image_set import ImageSet
-from .images import read_image
 from .mixing import with_layouts_of
 from .pasting import Paster
 
@@ -167,6 +166,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A view's pixels, the same in the image's own colours, and the boxes that are in it."""
         size, labels = images.sizes[index], images.boxes_of(index).copy()
+        augmentation = augmentation.for_image(size, labels["xyxy"])
         image = self.read(images, index, augmentation.largest_scale(*size))
         labels["xyxy"] *= np.tile(image.size / size, 2)
         if recolor:
@@ -235,11 +235,13 @@ def inference_record(cfg: CfgNode, image: Image.Image) -> Record:
 class InferenceBatches(Dataset[list[Record]]):
     """Batches of images that resize to one size. Padding would change their detections."""
 
-    def __init__(self, cfg: CfgNode, images: ImageSet) -> None:
+    def __init__(self, cfg: CfgNode, images: ImageSet, rows: np.ndarray | None = None) -> None:
+        """`rows` are the positions of those to take; all by default."""
         self.cfg = cfg
         self.images = images
         by_size: dict[tuple[int, int], list[int]] = {}
-        for index, size in enumerate(images.sizes.tolist()):
+        rows = np.arange(len(images)) if rows is None else rows
+        for index, size in zip(rows.tolist(), images.sizes[rows].tolist(), strict=True):
             by_size.setdefault(_inference_size(cfg, *size), []).append(index)
         self.batches, pixels = [], _INFERENCE_BATCH_PIXELS[torch.device(cfg.MODEL.DEVICE).type]
         for size, indices in by_size.items():
@@ -249,14 +251,13 @@ class InferenceBatches(Dataset[list[Record]]):
     def __len__(self) -> int:
         return len(self.batches)
 
+    def identity(self, index: int) -> Record:
+        image_id = self.images.ids[index].item()
+        return {"file_name": self.images.path(index), "image_id": image_id, "position": index}
+
     def __getitem__(self, batch: int) -> list[Record]:
         return [
-            inference_record(self.cfg, read_image(self.images.path(index)))
-            | {
-                "file_name": self.images.path(index),
-                "image_id": self.images.ids[index].item(),
-                "position": index,
-            }
+            inference_record(self.cfg, self.images.image(index)) | self.identity(index)
             for index in self.batches[batch]
         ]
 

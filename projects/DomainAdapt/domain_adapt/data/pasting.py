@@ -54,12 +54,19 @@ class Paster:
             labels = np.concatenate([labels, box])
         return labels
 
+    def _test_scale(self, index: int) -> float:
+        size = self.images.sizes[index]
+        own = self.augmentation.for_image(size, self.images.boxes_of(index)["xyxy"])
+        return inference_scale(size[0], size[1], *own.test_size)
+
     def _size(self, row: int, view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The width and height at which to paste a cut, with its margin."""
         box = self.images.boxes[row]
-        width, height = self.images.sizes[box["image"]]
-        scale = inference_scale(width, height, *self.augmentation.test_size)
-        scale *= (1 + 2 * _MARGIN) * np.exp(rng.uniform(*np.log(_SCALES)))
+        scale = (
+            self._test_scale(box["image"])
+            * (1 + 2 * _MARGIN)
+            * np.exp(rng.uniform(*np.log(_SCALES)))
+        )
         size = scale * (box["xyxy"][2:] - box["xyxy"][:2]) * self.augmentation.stretching(rng)
         return np.maximum(4, size / max(1, *(size / (_LARGEST * view)))).astype(int)
 
@@ -68,7 +75,7 @@ class Paster:
             return self._kept[row]
         box = self.images.boxes[row]
         size, corners = self.images.sizes[box["image"]], box["xyxy"].reshape(2, 2)
-        needed = _SCALES[1] * inference_scale(size[0], size[1], *self.augmentation.test_size)
+        needed = _SCALES[1] * self._test_scale(box["image"])
         image = self.read(self.images, box["image"], needed)
         near, far = corners * (image.size / size)
         near, far = (near - _MARGIN * (far - near)).round(), (far + _MARGIN * (far - near)).round()

@@ -1,7 +1,7 @@
 """COCO's box AP, computed for all images at once. It gives pycocotools' numbers, except that a
 set with more objects than COCO's cap on detections is scored with no cap."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,29 @@ def coco_scores(
         if sized := list(ap_table(*limits).values()):
             scores[name] = np.mean(sized).item()
     return scores | {"per_class": {name: row[0].item() for name, row in table.items()}}
+
+
+class Ranking(NamedTuple):
+    """One class's detections that count for or against it at IoU 0.5, best first."""
+
+    scores: np.ndarray
+    hits: np.ndarray
+    positives: int
+
+
+def rankings(images: ImageSet, detections: np.ndarray) -> dict[int, Ranking]:
+    """By label, for the classes that have a box."""
+    truth, (detections, ranks) = images.boxes, _best_by_group(images, detections)
+    scored = ~truth["ignore"] & ~truth["difficult"]
+    overlaps = find_overlaps(detections, truth, IOU_THRESHOLDS[0])
+    matched, hit = (own[:, 0] for own in _match(overlaps, ranks, scored, truth["ignore"]))
+    positives = np.bincount(truth["label"][scored], minlength=len(images.class_names))
+    counted = [rows[(hit | ~matched)[rows]] for rows in rank_by_class(detections, len(positives))]
+    return {
+        label: Ranking(detections["score"][rows], hit[rows], positives[label])
+        for label, rows in enumerate(counted)
+        if positives[label]
+    }
 
 
 def _best_by_group(images: ImageSet, detections: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Detectron2 evaluators that score against a set's records, matching classes by name."""
+"""A detector's classes matched to a set's by name, and a Detectron2 evaluator that does so."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,6 @@ from ..data.image_set import DROPPED, ImageSet, match_classes
 from ..errors import InputError, listing
 from ..inference.detections import DETECTION, tabulate_instances
 from .coco import coco_scores
-from .voc import voc_scores
 
 
 def labels_in(images: ImageSet, class_names: Sequence[str]) -> np.ndarray:
@@ -26,13 +25,20 @@ def labels_in(images: ImageSet, class_names: Sequence[str]) -> np.ndarray:
     return labels
 
 
+def in_classes_of(images: ImageSet, class_names: Sequence[str], values: np.ndarray) -> np.ndarray:
+    """A detector's values by class, in the set's order. A class that it lacks gets 1."""
+    labels, own = labels_in(images, class_names), np.ones(len(images.class_names))
+    own[labels[labels != DROPPED]] = values[labels != DROPPED]
+    return own
+
+
 def relabel(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
     detections = detections[labels[detections["label"]] != DROPPED]
     detections["label"] = labels[detections["label"]]
     return detections
 
 
-class _BoxEvaluator(DatasetEvaluator):
+class COCOBoxEvaluator(DatasetEvaluator):
     def __init__(self, images: ImageSet, class_names: Sequence[str]) -> None:
         """`class_names` are the detector's."""
         self.images = images
@@ -53,12 +59,5 @@ class _BoxEvaluator(DatasetEvaluator):
         table = np.concatenate(comm.all_gather(np.concatenate(self._tables)))
         return relabel(table[table["image"].argsort(kind="stable")], self._labels)
 
-
-class COCOBoxEvaluator(_BoxEvaluator):
     def evaluate(self) -> dict[str, Any]:
         return {"bbox": coco_scores(self.images, self._detections(), by_size=True)}
-
-
-class VOCBoxEvaluator(_BoxEvaluator):
-    def evaluate(self) -> dict[str, Any]:
-        return voc_scores(self.images, self._detections())

@@ -14,6 +14,7 @@ from ..errors import InputError, listing
 from ..files import read_json
 from ..inference.detections import DETECTION
 from .evaluators import labels_in, relabel
+from .operating_point import DEFAULT_THRESHOLD
 from .overlaps import find_overlaps
 
 logger = logging.getLogger(__name__)
@@ -49,10 +50,23 @@ def _endings(path: str) -> list[str]:
 
 def read_predictions(file: Path, images: ImageSet) -> np.ndarray:
     """The file's detections, in terms of the set's images and classes."""
+    return read_with_thresholds(file, images)[0]
+
+
+def _thresholds(content: Any, images: ImageSet) -> np.ndarray:
+    categories = [] if isinstance(content, list) else content["categories"]
+    stated = {fold(str(own["name"])): own.get("threshold", DEFAULT_THRESHOLD) for own in categories}
+    return np.array(
+        [float(stated.get(fold(name), DEFAULT_THRESHOLD)) for name in images.class_names]
+    )
+
+
+def read_with_thresholds(file: Path, images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+    """The detections, and each class's threshold as `predict` states it."""
     content = read_json(file)
     try:
         read = _read_results if isinstance(content, list) else _read_full_form
-        table = read(content, images)
+        table, thresholds = read(content, images), _thresholds(content, images)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"unknown id or missing key {error}" if isinstance(error, KeyError) else error
         raise InputError(
@@ -61,7 +75,7 @@ def read_predictions(file: Path, images: ImageSet) -> np.ndarray:
             "or file stems."
         ) from None
     _require_pixels(file, table, images)
-    return table
+    return table, thresholds
 
 
 def _tabulate(

@@ -6,6 +6,7 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from detectron2.utils import comm
+from PIL import ImageOps
 from tqdm import tqdm
 
 from ..config.io import derive
@@ -13,6 +14,7 @@ from ..data.image_set import ImageSet
 from ..data.loading import InferenceBatches, Record, load
 from ..modeling import Detector
 from .detections import DETECTION, tabulate_instances
+from .tiles import detect_image, needs_tiles
 
 _AUGMENTED_SCALE = 1.25
 
@@ -22,7 +24,8 @@ def detect_all(
 ) -> Iterator[tuple[Record, Instances]]:
     """This rank's share of the images, in no set order. The detector is left in eval mode."""
     detector.eval()
-    batches = InferenceBatches(cfg, images)
+    is_large = np.array([needs_tiles(cfg, size) for size in images.sizes.tolist()], bool)
+    batches = InferenceBatches(cfg, images, np.flatnonzero(~is_large))
     share = range(comm.get_rank(), len(batches), comm.get_world_size())
     hidden = None if comm.is_main_process() else True  # None: only when not on a terminal
     for records in tqdm(load(cfg, batches, share), "Detecting", len(share), False, disable=hidden):
@@ -32,6 +35,11 @@ def detect_all(
             else records
         )
         yield from zip(records, detector.detect(shown), strict=True)
+    large = np.flatnonzero(is_large)[comm.get_rank() :: comm.get_world_size()].tolist()
+    for index in tqdm(large, "Detecting in tiles", leave=False, disable=hidden):
+        image = images.image(index)
+        found = detect_image(cfg, detector, ImageOps.mirror(image) if mirrored else image)
+        yield batches.identity(index) | {"width": image.width, "height": image.height}, found
 
 
 def detection_table(

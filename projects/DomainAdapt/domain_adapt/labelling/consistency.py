@@ -35,6 +35,7 @@ class Consistency:
             for each in (False, True)
         )
         labels = as_pseudo_labels(images, plain, trained.class_names, trained.cfg.ADAPT.TEACHER)
+        self.found, self.confident = plain, labels.objects
         self.score = score_on(replace(labels, boxes=labels.objects), augmented, "AP")
         consistency, noise = with_error(self.score, len(images))
         self.judgement = Judgement(consistency, len(labels.objects) / len(images), noise)

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 
 from ..checkpoint.loading import detector_config, load_trained
 from ..checkpoint.zoo import is_zoo_model
-from ..config.io import flatten, merge
+from ..config.io import editable, flatten, merge
 from ..data.image_set import ImageSet
 from ..data.loading import require_view
 from ..errors import listing
@@ -40,7 +40,9 @@ class PretrainedDetector(Labeller):
         self, cfg: CfgNode, class_names: tuple[str, ...], model: str, cpu_side: int
     ) -> None:
         super().__init__(cfg, class_names)
-        self.name, own = model, detector_config(model, wanted=class_names)
+        is_a_stock_start = model == cfg.MODEL.WEIGHTS and cfg.MODEL.CLASS_NAMES
+        own = editable(cfg) if is_a_stock_start else detector_config(model, wanted=class_names)
+        self.name = model
         merge(own, {key: flatten(cfg)[key] for key in _HOST_KEYS})
         own.TEST.DETECTIONS_PER_IMAGE = max(own.TEST.DETECTIONS_PER_IMAGE, _DETECTIONS)
         if usual := own.INPUT.MIN_SIZE_TEST:

@@ -34,7 +34,7 @@ CAPS = {
 
 
 def fit_to_data(cfg: CfgNode, source: ImageSet) -> None:
-    """Sets the keys that FIT_TO_DATA lists, and an empty INPUT.TRAIN_SIZE."""
+    """Sets the keys that FIT_TO_DATA lists, and an empty INPUT.TRAIN_SIZE or SOURCE_SIZE."""
     for key in cfg.FIT_TO_DATA:
         require_choice("FIT_TO_DATA", key, _FITTERS)
     fits_size = "INPUT.MIN_SIZE_TEST" in cfg.FIT_TO_DATA
@@ -47,6 +47,10 @@ def fit_to_data(cfg: CfgNode, source: ImageSet) -> None:
     if not cfg.INPUT.TRAIN_SIZE:
         shortest = _affordable_side(cfg, source, _FINDABLE_PIXELS) if fits_size else np.inf
         cfg.INPUT.TRAIN_SIZE = _usual_size(cfg, source, shortest)
+    if not cfg.INPUT.SOURCE_SIZE:
+        cfg.INPUT.SOURCE_SIZE = tuple(
+            np.percentile(source.sizes, 90, axis=0)[::-1].astype(int).tolist()
+        )
 
 
 def keep_fitted(cfg: CfgNode, saved: Mapping[str, Any]) -> None:

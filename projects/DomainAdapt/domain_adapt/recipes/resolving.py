@@ -54,6 +54,8 @@ def resolve(asked: CfgNode, resume: bool, data: RunData | Examiner | None = None
     caps = [key for key in cfg.FIT_TO_DATA if key in CAPS]  # no weights depend on these
     given = read_model_weights(cfg, class_names)
     cfg.FIT_TO_DATA = cfg.FIT_TO_DATA or caps
+    if given and given.class_names != list(class_names):
+        cfg.MODEL.THRESHOLDS = []
     if given and is_pretrained(cfg):
         given = replace(given, class_names=list(class_names))  # as COLUMNS has matched them
     if given and DROPPED not in match_classes(class_names, given.class_names):

@@ -1,41 +1,37 @@
 """What a finished run scores. The test sets are read here, after the result has been saved."""
 
-from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from detectron2.utils import comm
 
-from ..checkpoint.building import Trained
 from ..data.duplicates import count_shared
-from ..data.image_set import ImageSet
-from ..evaluation.scoring import Scores, headline, score_detector
+from ..evaluation.scoring import Scores, detect_for_scoring, headline, score_detector
 from ..files import write_json
-from .schedule import BURN_IN
-from .state import GIVEN, RunState
+from .state import RunState
 
 
-def score(trained: Trained, tests: Iterable[ImageSet]) -> list[dict[str, Scores]]:
-    return [score_detector(trained.cfg, trained.detector, trained.class_names, t) for t in tests]
-
-
-def detector_before(state: RunState) -> str | None:
-    """The user's own detector, or else the one at the end of burn-in."""
-    return state.detectors[0] if state.detectors[0] in (GIVEN, BURN_IN) else None
+def _score(state: RunState, name: str) -> list[dict[str, Scores]]:
+    trained, (first, *others) = state.detector(name), state.data.tests.values()
+    state.tested[name] = detect_for_scoring(trained, first)
+    return [
+        score_detector(trained, first, state.tested[name]),
+        *(score_detector(trained, t) for t in others),
+    ]
 
 
 def write_results(state: RunState) -> dict[str, Any]:
     """Returns the content of results.json."""
     folder, tests = state.folder, state.data.tests
     figures = {name: dict(row) for name, row in state.judgements.items()}
-    results: dict[str, Any] = {"before": None, "after": None}
+    results: dict[str, Any] = {"before": None, "after": None, "verdict": state.verdict}
     files: dict[Any, Any] = {folder.results: results}
     if tests:
-        scores = cache(lambda name: score(state.detector(name), tests.values()))
+        scores = cache(partial(_score, state))
         results["after"] = headline(scores(state.chosen)[0])
-        if shared := count_shared(next(iter(tests.values())), state.data.views["source"]):
+        if shared := count_shared(next(iter(tests.values())), state.data.labelled):
             results["after"]["images_in_source"] = shared
-        if before := detector_before(state):
+        if before := state.before:
             results["before"] = headline(scores(before)[0])
         for name, row in figures.items():
             row |= {key: scores(name)[0]["bbox"][key] for key in ("AP", "AP50")}

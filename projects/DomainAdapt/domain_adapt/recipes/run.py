@@ -25,6 +25,7 @@ from .stages import list_stages
 from .state import GIVEN, RunState
 
 logger = logging.getLogger(__name__)
+_FEWEST_VIEWS = 600
 _LONG_RUN = 10**6  # steps enough to give every stage some
 
 
@@ -80,7 +81,7 @@ class Run:
         """The config with its budget in steps. It is saved, and with the seed it fixes the run."""
         cfg, fingerprints = self.cfg, self.data.fingerprints()
         for view, images in self.data.views.items():
-            logger.info("%s: %s", view.capitalize(), describe(images))
+            logger.info("%s: %s", view.replace("_", " ").capitalize(), describe(images))
         if comm.all_gather(self.resume and self.folder.plan.exists())[0]:
             cfg = self.folder.resume_plan(cfg, fingerprints)
         else:
@@ -94,6 +95,13 @@ class Run:
         if comm.is_main_process():
             self.folder.save_config(cfg)
         slots = [slot for slot in divide_steps(cfg, cfg.SOLVER.MAX_ITER) if slot.steps]
+        views = cfg.SOLVER.MAX_ITER * cfg.SOLVER.IMS_PER_BATCH
+        if views < _FEWEST_VIEWS and not self._given:
+            message = (
+                "This budget shows a new detector %d images, and it needs %d or more to be of use. "
+                "Raise --minutes or --steps, or start from --weights."
+            )
+            logger.warning(message, views, _FEWEST_VIEWS)
         logger.info(
             "Plan: %s on %s at %dx%d; %s.",
             *(cfg.MODEL.DETECTOR, cfg.MODEL.DEVICE, *cfg.INPUT.TRAIN_SIZE[::-1]),

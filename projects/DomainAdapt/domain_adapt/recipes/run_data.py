@@ -2,8 +2,7 @@
 
 import hashlib
 import logging
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..data.image_set import DROPPED, ImageSet, concatenate, match_classes
 from ..data.loading import require_view
 from ..errors import InputError, listing
 from ..evaluation.evaluators import labels_in
+from .model_labelled_source import images_to_label, label_target
 
 logger = logging.getLogger(__name__)
 
@@ -24,22 +24,32 @@ logger = logging.getLogger(__name__)
 class RunData:
     views: dict[str, ImageSet]  # all that training may read
     tests: dict[str, ImageSet]
+    source_is_model_labelled: bool = False
 
     @property
     def class_names(self) -> tuple[str, ...]:
         return self.views["source"].class_names
+
+    @property
+    def labelled(self) -> ImageSet:
+        """The images whose true boxes training may see."""
+        sets = [images for view, images in self.views.items() if view != "target"]
+        return sets[0].sample(0) if self.source_is_model_labelled else concatenate(sets)
 
     def require(self, domain: str) -> ImageSet:
         return require_view(self.views, domain)
 
     def fingerprints(self) -> dict[str, str]:
         """By view, a digest that changes with its content but not with its place on disk."""
-        return {view: _fingerprint(images) for view, images in self.views.items()}
+        views = (
+            ["target"] if self.source_is_model_labelled else self.views
+        )  # labels may round apart
+        return {view: _fingerprint(self.views[view]) for view in views}
 
 
 def _fingerprint(images: ImageSet) -> str:
     digest = hashlib.sha256(repr(images.class_names).encode())
-    file_sizes = np.array([os.stat(path).st_size for path in images.paths.tolist()])
+    file_sizes = np.array(images.file_sizes())
     for array in images.names, images.sizes, images.boxes, file_sizes:
         digest.update(array.tobytes())
     return digest.hexdigest()
@@ -67,25 +77,48 @@ def locate_data(cfg: CfgNode) -> None:
     """Makes the paths in `cfg` absolute, so that the saved config works from any folder."""
     expand_pair(cfg)
     sets = cfg.DATASETS
-    if not sets.TRAIN:
-        raise InputError("No source data. Set DATASETS.TRAIN, or DATASETS.PAIR.")
-    for key in "TRAIN", "TARGET", "TEST":
+    if not (sets.TRAIN or sets.LABELLED_TARGET):
+        if not sets.TARGET:
+            raise InputError("No source data. Set DATASETS.TRAIN, or DATASETS.PAIR.")
+        sets.MODEL_LABELLED = sets.MODEL_LABELLED or images_to_label(cfg)
+    for key in "TRAIN", "TARGET", "LABELLED_TARGET", "TEST":
         sets[key] = tuple(catalog_name(str(name)) for name in sets[key])
     sets.CLASS_MAP = sets.CLASS_MAP and str(Path(sets.CLASS_MAP).absolute())
 
 
 def load_run_data(cfg: CfgNode) -> RunData:
     sets = cfg.DATASETS
-    labelled = load_labelled_sets(cfg, sets.TRAIN + sets.TEST)
-    views = {"source": concatenate(labelled[: len(sets.TRAIN)]).require_boxes()}
+    labelled = iter(load_labelled_sets(cfg, sets.TRAIN + sets.LABELLED_TARGET + sets.TEST))
+    sources, few = ([next(labelled) for _ in own] for own in (sets.TRAIN, sets.LABELLED_TARGET))
+    tests, views = {test.origin: test.require_boxes() for test in labelled}, {}
+    if sources or few:
+        views["source"] = concatenate(sources or few).require_boxes()
     if sets.TARGET:
         views["target"] = concatenate([load_unlabelled(n, read_options(cfg)) for n in sets.TARGET])
-    data = RunData(
-        views, {test.origin: test.require_boxes() for test in labelled[len(sets.TRAIN) :]}
-    )
+    if sources and few:
+        views["labelled_target"] = _in_classes_of(views["source"], concatenate(few))
+    if has_no_labels := not (sources or few):
+        views = {"source": label_target(cfg, views["target"])} | views
+    data = RunData(views, tests, has_no_labels)
     for test in data.tests.values():
         compare_classes(test, data.class_names)
     return data
+
+
+def _in_classes_of(source: ImageSet, images: ImageSet) -> ImageSet:
+    """Its images are background only for the classes that it lists."""
+    labels, counts = match_classes(images.class_names, source.class_names), images.class_counts()
+    if unknown := [
+        name for name, k in zip(counts, labels, strict=True) if k == DROPPED and counts[name]
+    ]:
+        raise InputError(
+            f"{images.origin} has classes that the source lacks: {listing(unknown)}. Rename or "
+            "drop them with --class-map, or give this set as a second --source."
+        )
+    listed = np.isin(np.arange(len(source.class_names)), labels)
+    labelled_for = None if listed.all() else np.tile(listed, (len(images), 1))
+    images = images.relabelled(source.class_names, labels).require_boxes()
+    return replace(images, labelled_for=labelled_for)
 
 
 def compare_classes(test: ImageSet, class_names: tuple[str, ...]) -> None:

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 
 from ..checkpoint.building import Trained, build_model, without_terms
 from ..checkpoint.weights import Weights, read_weights
-from ..config.io import derive
+from ..config.io import Settings, derive
 from ..data.image_set import ImageSet
 from ..inference.translators import ImageTranslator
 from ..labelling import SecondDetector
@@ -18,6 +18,7 @@ from .fitting_pretrained import is_pretrained
 from .outside_labellers import OutsideLabellers
 from .run_data import RunData
 from .run_folder import Arrays, RunFolder
+from .schedule import BURN_IN
 
 GIVEN = "the given detector"  # beside the stages' names, which have no spaces
 _MOST_HELD_OUT = 0.1  # of the source's images that have objects
@@ -47,6 +48,13 @@ class RunState:
     candidates: list[str] = field(default_factory=list)
     chosen: str = ""
     judgements: dict[str, dict[str, float]] = field(default_factory=dict)
+    thresholds: list[float] = field(default_factory=list)  # the chosen one's
+    # For the report: each stage's first step, who labelled, and where the result changed most.
+    first_steps: dict[str, int] = field(default_factory=dict)
+    labellers: dict[str, None] = field(default_factory=dict)
+    most_changed: ImageSet | None = None
+    tested: dict[str, np.ndarray] = field(default_factory=dict)  # detections in the first test set
+    verdict: dict[str, str] = field(default_factory=dict)
     has_seen_target: bool = False
     extra_steps: int = 0  # taken so far in place of labelling
     spent: set[str] = field(default_factory=set)  # slots whose budget went to something else
@@ -67,13 +75,17 @@ class RunState:
 
     def detector(self, name: str | None = None, *, one_pass: bool = False) -> Trained:
         """With `one_pass`, it has none of its own test-time augmentation."""
-        cfg = (
-            derive(self.cfg, {"MODEL.TRANSFORMERS.TEST_AUGMENTATIONS": []})
-            if one_pass
-            else self.cfg
-        )
+        changes: Settings = {"MODEL.TRANSFORMERS.TEST_AUGMENTATIONS": []} if one_pass else {}
+        if name == self.chosen and self.thresholds:
+            changes["MODEL.THRESHOLDS"] = self.thresholds
+        cfg = derive(self.cfg, changes)
         model = build_model(without_terms(cfg), self.data.class_names, self.weights(name))
         return Trained(cfg, model.detector, self.data.class_names)
+
+    @property
+    def before(self) -> str | None:
+        """The user's own detector, or else the one at the end of burn-in."""
+        return self.detectors[0] if self.detectors[0] in (GIVEN, BURN_IN) else None
 
     @property
     def guards_its_start(self) -> bool:

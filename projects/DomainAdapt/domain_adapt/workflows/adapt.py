@@ -35,10 +35,11 @@ _FOR_ANY = (
 
 
 def adapt(
-    source: PathLike | Sequence[PathLike],
-    target: PathLike,
-    output: PathLike,
+    source: PathLike | Sequence[PathLike] | None = None,
+    target: PathLike | None = None,
+    output: PathLike | None = None,
     *,
+    labelled_target: PathLike | None = None,
     test: PathLike | None = None,
     method: str | None = None,
     minutes: float | None = None,
@@ -54,16 +55,25 @@ def adapt(
 ) -> dict[str, Any]:
     """Trains a detector on one `source` or several, for the images of `target`, into `output`.
 
+    With no source, `weights`, `labelled_target` or `classes` says what to find.
     `method` is `auto` by default, unless `config_file` has a method of its own.
 
     Returns:
         {"before": scores, "after": scores} on `test`; None where there is nothing to score.
+        Its "verdict" says whether the run helped, as far as that shows without labels.
     """
+    if not (target and output):
+        raise InputError("adapt needs a target and an output.")
     require_choice("--method", DEFAULT_METHOD if method is None else method, METHODS)
     if minutes is not None and steps is not None:
         raise InputError("Give --minutes or --steps, not both.")
-    if classes and not weights:
-        raise InputError("--classes names the classes of --weights. Give both, or neither.")
+    if classes and not weights and (source or labelled_target):
+        raise InputError(
+            "--classes: labelled images name the classes. Leave it out, or add --weights."
+        )
+    wanted = None
+    if classes and not (source or labelled_target) and not (weights and config_file):
+        wanted, classes = list(classes), None  # or else they are a stock checkpoint's
     if (
         minutes is None
         and steps is None
@@ -73,7 +83,9 @@ def adapt(
 
     options: dict[str, Any] = {
         "DATASETS.PAIR": "",
-        "DATASETS.TRAIN": _names(source),
+        "DATASETS.TRAIN": _names(source or ()),
+        "DATASETS.LABELLED_TARGET": _names(labelled_target or ()),
+        "DATASETS.CLASSES": wanted,
         "DATASETS.TARGET": (str(target),),
         "DATASETS.TEST": (str(test),) if test else (),
         "DATASETS.CLASS_MAP": class_map,
@@ -95,9 +107,9 @@ def adapt(
         weights or config_file or not all(str(k).startswith(_FOR_ANY) for k in opts[::2])
     )
     if names_a_detector or not cfg.ADAPT.PRETRAINED:
-        return train(cfg, resume)
+        return _finish(Run(cfg, resume), method or (DEFAULT_METHOD if cfg.ADAPT.SELECT else None))
     pretrained = load_config(PRETRAINED_DETECTOR, ["MODEL.WEIGHTS", cfg.ADAPT.PRETRAINED])
-    return _finish(run_from_the_better(cfg, configured(pretrained), resume))
+    return _finish(run_from_the_better(cfg, configured(pretrained), resume), DEFAULT_METHOD)
 
 
 def _detector(
@@ -134,9 +146,9 @@ def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:
     return _finish(Run(cfg, resume))
 
 
-def _finish(run: Run) -> dict[str, Any]:
+def _finish(run: Run, method: str | None = None) -> dict[str, Any]:
     state, results = run.execute()
     if comm.is_main_process():
-        report = write_report(state, results)
+        report = write_report(state, results, method)
         logger.info("Detector: %s\nReport: %s", state.folder.final_model, report)
     return results

@@ -24,6 +24,15 @@ def require_apart(output: PathLike, images: PathLike, *, both_ways: bool = False
     return folder
 
 
+def threshold_options(threshold: float | None) -> list[Any]:
+    """KEY VALUE pairs that give every class this threshold."""
+    if threshold is None:
+        return []
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold must be from 0 to 1, not {threshold}.")
+    return ["MODEL.THRESHOLDS", [float(threshold)]]
+
+
 def merge_options(cfg: CfgNode, options: dict[str, Any]) -> None:
     """Sets the config keys of the options that were given."""
     merge(cfg, {key: value for key, value in options.items() if value is not None}, "options")

@@ -14,8 +14,6 @@ from ..data.loading import inference_record
 from ..modeling import Step
 from ..modeling.i3net.copm import ExactFusion, PatternMatching
 
-SHOWN_SCORE = 0.3
-
 
 def class_color(label: int) -> tuple[int, ...]:
     golden_angle = 0.382  # of a turn: keeps any number of hues apart
@@ -28,13 +26,14 @@ def draw_detections(
     image: Image.Image,
     found: Instances,
     class_names: Sequence[str],
-    least_score: float = SHOWN_SCORE,
+    thresholds: np.ndarray,
 ) -> Image.Image:
     """A copy of `image`, which may be a resized one, with boxes and captions."""
     image = image.copy()
     draw, size = ImageDraw.Draw(image), max(10, min(image.size) // 40)
     font = ImageFont.load_default(size)
-    found = found[found.scores >= least_score].to("cpu")
+    found = found.to("cpu")
+    found = found[found.scores >= torch.from_numpy(thresholds)[found.pred_classes]]
     found.pred_boxes.scale(image.width / found.image_size[1], image.height / found.image_size[0])
     rows = zip(
         found.scores.tolist(),
@@ -44,7 +43,7 @@ def draw_detections(
     )
     for score, label, box in sorted(rows):  # the best on top
         caption, corner = (
-            f"{class_names[label]} {score:.2f}",
+            f"{class_names[label]} {score:.2f}".removesuffix(" inf"),  # a true box has no score
             (box[0] + 1, max(0, box[1] - size - 2)),
         )
         draw.rectangle(box, outline=class_color(label), width=max(2, size // 6))

@@ -3,24 +3,35 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from detectron2.structures import Instances
+from tqdm import tqdm
 
+from ..checkpoint.building import Trained
 from ..checkpoint.loading import detector_config, load_trained
 from ..config.io import merge_opts
 from ..data.catalog import load_unlabelled
 from ..data.encoding import encode_image
 from ..data.formats.coco import as_coco
+from ..data.formats.writing import WRITERS
+from ..data.image_set import ImageSet
 from ..data.images import is_image
+from ..data.video import every_frame, frame_rate, split_frame, video_writer
+from ..errors import require_choice
+from ..evaluation.operating_point import stored_thresholds
 from ..files import as_json
 from ..inference.detecting import detect_all
 from ..inference.detections import tabulate_instances
+from ..inference.tiles import detect_image
 from ..outputs import Outputs
 from ..recipes.run_data import read_options
-from .options import PathLike, require_apart
+from .labels import write_labels
+from .options import PathLike, require_apart, threshold_options
 from .pictures import draw_detections
 
 _PICTURES_IN_FLIGHT = 16
@@ -31,23 +42,60 @@ def predict(
     weights: PathLike,
     output: PathLike,
     *,
+    threshold: float | None = None,
+    format: str | None = None,
     config_file: PathLike | None = None,
     classes: Sequence[str] | None = None,
     opts: Sequence[Any] = (),
 ) -> Path:
-    """Writes predictions.json, whose path it returns, and each image's picture in pictures/."""
+    """Writes predictions.json, whose path it returns, and each image's picture in pictures/. A
+    video also gets a copy and a list by frame in videos/, and a `format` adds labels/."""
+    if format is not None:
+        require_choice("--format", format, WRITERS)
     outputs = Outputs(require_apart(output, images), "predict")
     file, pictures = outputs.folder / "predictions.json", outputs.folder / "pictures"
     require_apart(pictures, images, both_ways=True)
     outputs.require_replaceable([file, *filter(is_image, pictures.rglob("*"))])
     cfg = detector_config(weights, config_file, classes)
-    merge_opts(cfg, opts)
+    merge_opts(cfg, [*threshold_options(threshold), *opts])
     trained, inputs = load_trained(cfg), load_unlabelled(images, read_options(cfg))
-    names, earlier = inputs.output_names(".jpg"), outputs.earlier()
+    videos, labels = _videos(inputs, outputs.folder / "videos"), outputs.folder / "labels"
+    outputs.require_replaceable(chain(*videos.values()))
+    if format:
+        require_apart(labels, images, both_ways=True)
+        outputs.require_replaceable(filter(Path.is_file, labels.rglob("*")))
+    # A set that the user has begun to correct stays whole.
+    earlier = {own for own in outputs.earlier() if format or not own.is_relative_to(labels)}
+
+    found = _detect_and_draw(trained, inputs, outputs, pictures)
+    thresholds = stored_thresholds(trained.cfg, trained.class_names)
+    file_names = [inputs.name(index) for index in range(len(inputs))]
+    content = as_coco(file_names, inputs.sizes, trained.class_names, found)
+    for category, own in zip(content["categories"], thresholds.tolist(), strict=True):
+        category["threshold"] = own
+    outputs.write(file, as_json(content, indent=None))
+    if format:
+        sure = found[found["score"] >= thresholds[found["label"]]]
+        write_labels(
+            outputs, labels, format, replace(inputs, class_names=trained.class_names), sure
+        )
+    for video, files in videos.items():
+        _annotate(trained, video, outputs, *files)
+    outputs.remove(earlier)
+    return file
+
+
+def _detect_and_draw(
+    trained: Trained, inputs: ImageSet, outputs: Outputs, folder: Path
+) -> np.ndarray:
+    names, thresholds = (
+        inputs.output_names(".jpg"),
+        stored_thresholds(trained.cfg, trained.class_names),
+    )
 
     def save_picture(index: int, found: Instances) -> None:
-        picture = draw_detections(inputs.image(index), found, trained.class_names)
-        outputs.write(pictures / names[index], encode_image(picture, ".jpg", quality=90))
+        picture = draw_detections(inputs.image(index), found, trained.class_names, thresholds)
+        outputs.write(folder / names[index], encode_image(picture, ".jpg", quality=90))
 
     tables: dict[int, np.ndarray] = {}
     drawing: deque[Future[None]] = deque()
@@ -55,14 +103,52 @@ def predict(
         for record, found in detect_all(trained.cfg, trained.detector, inputs):
             index = record["position"]
             tables[index] = tabulate_instances(index, found)
-            drawing.append(pool.submit(save_picture, index, found))
+            if split_frame(inputs.path(index))[1] is None:
+                drawing.append(pool.submit(save_picture, index, found))
             if len(drawing) > _PICTURES_IN_FLIGHT:
                 drawing.popleft().result()
         for job in drawing:
             job.result()
-    detections = np.concatenate([tables[index] for index in sorted(tables)])
-    file_names = [inputs.name(index) for index in range(len(inputs))]
-    content = as_coco(file_names, inputs.sizes, trained.class_names, detections)
-    outputs.write(file, as_json(content, indent=None))
-    outputs.remove(earlier)
-    return file
+    return np.concatenate([tables[index] for index in sorted(tables)])
+
+
+def _videos(inputs: ImageSet, folder: Path) -> dict[str, tuple[Path, Path]]:
+    """By video: where its annotated copy goes, and its detections."""
+    frames = ((split_frame(inputs.path(index)), index) for index in range(len(inputs)))
+    names = {
+        video: Path(inputs.name(index)).parent
+        for (video, number), index in frames
+        if number is not None
+    }
+    return {
+        video: (folder / f"{name}.annotated.mp4", folder / f"{name}.jsonl")
+        for video, name in names.items()
+    }
+
+
+def _annotate(trained: Trained, video: str, outputs: Outputs, copy: Path, listing: Path) -> None:
+    """One frame at a time, so that memory does not grow with the video's length."""
+    thresholds, rate = stored_thresholds(trained.cfg, trained.class_names), frame_rate(video)
+    size = next(every_frame(video)).size
+    with (
+        outputs.filling(copy) as partial_copy,
+        outputs.filling(listing) as partial_listing,
+        video_writer(partial_copy, rate, size) as writer,
+        partial_listing.open("wb") as lines,
+    ):
+        for number, frame in enumerate(
+            tqdm(every_frame(video), "Frames", leave=False, disable=None)
+        ):
+            found = detect_image(trained.cfg, trained.detector, frame)
+            picture = draw_detections(frame, found, trained.class_names, thresholds)
+            writer.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
+            sure = tabulate_instances(number, found)
+            sure = sure[sure["score"] >= thresholds[sure["label"]]]
+            row = {
+                "frame": number,
+                "seconds": round(number / rate, 3),
+                "boxes": sure["xyxy"].round(2).tolist(),
+                "scores": sure["score"].round(4).tolist(),
+                "names": [trained.class_names[label] for label in sure["label"]],
+            }
+            lines.write(as_json(row, indent=None))

@@ -1,71 +1,77 @@
 """A run's report.html: one page that needs no other file."""
 
-import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from detectron2.structures import Boxes, Instances
+from PIL import Image
+
 from ..data.image_set import ImageSet
-from ..data.loading import inference_record
+from ..evaluation.evaluators import in_classes_of
+from ..evaluation.operating_point import stored_thresholds
+from ..evaluation.overlaps import find_overlaps
 from ..files import read_json, replacing
+from ..inference.tiles import detect_image
 from ..inference.translators import image_rng
 from ..modeling.terms import ACCURACY
-from ..recipes.results import detector_before
 from ..recipes.state import GIVEN, RunState
-from ..tables import leak_notice, score_rows
+from ..tables import leak_notice, score_rows, scored_columns
+from .charts import metric_charts, precision_recall_charts
 from .pages import at_page_size, picture_url, render_page
-from .pictures import SHOWN_SCORE, draw_attention, draw_detections
+from .pictures import draw_attention, draw_detections
 
 _IMAGES = 6
+Examples = dict[str, dict[str, str]]  # by image name, and then by caption, pictures as data URLs
 
 
-def write_report(run: RunState, results: dict[str, Any]) -> Path:
-    scored = {name: scores for name, scores in results.items() if scores}
-    views, metrics = run.data.views, run.folder.read_metrics()
+def write_report(run: RunState, results: dict[str, Any], method: str | None) -> Path:
+    scored, metrics = scored_columns(results), run.folder.read_metrics()
+    test = next(iter(run.data.tests.values()), None)
+    compared = {"before": run.before, "after": run.chosen}
+    tested = {caption: run.tested[name] for caption, name in compared.items() if name in run.tested}
+    thresholds = dict(zip(run.data.class_names, run.thresholds, strict=True))
     page = render_page(
         "report.html",
         name=run.folder.path.name,
+        verdict=run.verdict,
+        method=method,
         cfg=run.cfg,
         steps=run.cfg.SOLVER.MAX_ITER + run.extra_steps,
-        views=views,
+        stages=list(run.first_steps),
+        labellers=run.labellers,
+        views=run.data.views,
+        thresholds=thresholds,
         columns=list(scored),
         scores=score_rows(scored) if scored else [],
         leak_notice=leak_notice(results),
         selection=read_json(run.folder.selection) if run.folder.selection.exists() else None,
         kept_the_start=run.chosen == GIVEN,
-        labeller=run.folder.labeller.exists(),
-        curves=_curves(metrics, "loss_"),
-        accuracies=_curves(metrics, ACCURACY, top=1.0),
-        shown_score=SHOWN_SCORE,
+        curves=metric_charts(metrics, "loss_", run.first_steps),
+        accuracies=metric_charts(metrics, ACCURACY, run.first_steps, top=1.0),
+        precision_recall=precision_recall_charts(test, tested) if test else [],
+        misses=_worst_misses(run, test) if test else {},
         translations=_translations(run),
-        examples=_examples(run, views.get("target", views["source"]).sample(_IMAGES)),
+        examples=_examples(run, run.most_changed) if run.most_changed else {},
     )
     with replacing(file := run.folder.path / "report.html") as stream:
         stream.write(page)
     return file
 
 
-def _curves(metrics: list[dict[str, Any]], prefix: str, top: float = 0.0) -> list[dict[str, Any]]:
-    """For each metric with that `prefix`, a line in a 100x100 box whose floor is 0."""
-    steps, curves = max((row["iteration"] for row in metrics), default=0) + 1, []
-    for name in sorted({key for row in metrics for key in row if key.startswith(prefix)}):
-        series = [(row["iteration"] + 1, row[name]) for row in metrics if name in row]
-        series = series[:: math.ceil(len(series) / 300)]
-        own_top = top or max(value for _, value in series) or 1.0
-        points = " ".join(f"{100 * x / steps:.1f},{100 - 100 * y / own_top:.1f}" for x, y in series)
-        curves.append({"name": name, "points": points, "top": own_top, "last": series[-1][1]})
-    return curves
-
-
-def _examples(run: RunState, images: ImageSet) -> dict[str, dict[str, str]]:
-    """By image name, and then by caption, pictures as data URLs."""
-    shown = {"before": detector_before(run), "after": run.chosen}
+def _examples(run: RunState, images: ImageSet) -> Examples:
+    shown = {"before": run.before, "after": run.chosen}
     models = {name: run.detector(name) for name in filter(None, dict.fromkeys(shown.values()))}
     examples = {}
     for index in range(len(images)):
-        record, drawn = inference_record(run.cfg, original := images.image(index)), {}
-        for name, trained in models.items():
-            (found,) = trained.detector.eval().detect([record])
-            drawn[name] = draw_detections(at_page_size(original), found, trained.class_names)
+        original, drawn = images.image(index), {}
+        for name, own in models.items():
+            found = detect_image(own.cfg, own.detector.eval(), original)
+            thresholds = stored_thresholds(own.cfg, own.class_names)
+            drawn[name] = draw_detections(
+                at_page_size(original), found, own.class_names, thresholds
+            )
         pictures = {caption: drawn[name] for caption, name in shown.items() if name}
         if "PatternMatching" in run.cfg.ADAPT.TERMS:
             pictures["attention"] = draw_attention(models[run.chosen], original)
@@ -73,7 +79,37 @@ def _examples(run: RunState, images: ImageSet) -> dict[str, dict[str, str]]:
     return examples
 
 
-def _translations(run: RunState) -> dict[str, dict[str, str]]:
+def _drawn(image: Image.Image, table: np.ndarray, class_names: tuple[str, ...]) -> str:
+    """Rows of detections, or of true boxes, which have no score."""
+    has_scores = "score" in (table.dtype.names or ())
+    found = Instances(
+        image.size[::-1],
+        pred_boxes=Boxes(torch.tensor(table["xyxy"].copy())),
+        pred_classes=torch.tensor(table["label"].copy()).long(),
+        scores=torch.tensor(table["score"].copy() if has_scores else np.full(len(table), np.inf)),
+    )
+    return picture_url(
+        draw_detections(at_page_size(image), found, class_names, np.zeros(len(class_names)))
+    )
+
+
+def _worst_misses(run: RunState, test: ImageSet) -> Examples:
+    """The test images in which the most objects have no detection over its threshold."""
+    found, objects = run.tested[run.chosen], test.objects
+    thresholds = in_classes_of(test, run.data.class_names, np.array(run.thresholds))
+    found = found[found["score"] >= thresholds[found["label"]]]
+    missed = np.delete(objects, find_overlaps(found, objects, 0.5).truth)
+    counts, examples = np.bincount(missed["image"], minlength=len(test)), {}
+    for index in filter(counts.__getitem__, np.argsort(-counts, kind="stable")[: _IMAGES // 2]):
+        tables = {"found": found, f"missed ({counts[index]})": missed}
+        examples[test.name(index)] = {
+            caption: _drawn(test.image(index), own[own["image"] == index], test.class_names)
+            for caption, own in tables.items()
+        }
+    return examples
+
+
+def _translations(run: RunState) -> Examples:
     if (translator := run.translator) is None:
         return {}
     source, examples = run.data.views["source"], {}

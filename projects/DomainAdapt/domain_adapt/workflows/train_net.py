@@ -104,10 +104,7 @@ def score_config(cfg: CfgNode) -> dict[str, dict[str, Scores]]:
     trained = load_trained(cfg)
     for test in tests:
         compare_classes(test, trained.class_names)
-    return {
-        test.origin: score_detector(trained.cfg, trained.detector, trained.class_names, test)
-        for test in tests
-    }
+    return {test.origin: score_detector(trained, test) for test in tests}
 
 
 def score_translation(cfg: CfgNode) -> dict[str, dict[str, Scores]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ...errors import InputError
 from ..image_set import fold
 from ..images import is_image
+from ..video import distinct_frames, frame_path, is_video
 from . import cityscapes, coco, cvat, init, kitti, label_studio, labelme, table, voc, yolo
 from .base import RawImage, Reading, list_files, photographs, require_one_split
 from .unknown import KNOWN, report_unknown
@@ -52,6 +53,8 @@ def _read_file(file: Path) -> Reading:
     suffix = file.suffix.lower()
     if is_image(file):
         return Reading("images", [RawImage(str(file), file.name)])
+    if is_video(file):
+        return Reading("images", _frames(file, file.name))
     reading = None
     if suffix == ".json" and labelme.holds_shapes(file):
         reading = labelme.read_files([file], file.parent)
@@ -83,6 +86,16 @@ def _read_file(file: Path) -> Reading:
 
 
 def _bare_images(folder: Path, files: list[Path]) -> Reading:
-    images = photographs(files)
-    require_one_split(folder, images)
-    return Reading("images", [RawImage(str(i), i.relative_to(folder).as_posix()) for i in images])
+    images, videos = photographs(files), list(filter(is_video, files))
+    require_one_split(folder, images + videos)
+    reading = Reading(
+        "images", [RawImage(str(i), i.relative_to(folder).as_posix()) for i in images]
+    )
+    for video in videos:
+        reading.images += _frames(video, video.relative_to(folder).as_posix())
+    return reading
+
+
+def _frames(video: Path, name: str) -> list[RawImage]:
+    numbers = distinct_frames(video)
+    return [RawImage(frame_path(video, own), f"{name}/frame_{own:06d}") for own in numbers]

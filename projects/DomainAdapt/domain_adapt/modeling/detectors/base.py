@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import islice
@@ -23,6 +23,10 @@ from ...ops.partial_labels import labelled_classes
 from ..divergence import BOX_ERRORS, with_bounded_outputs
 
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
+_CAPS = (  # Detectron2's attributes
+    *("test_topk_candidates", "max_detections_per_image"),
+    *("pre_nms_topk", "post_nms_topk", "test_topk_per_image"),
+)
 
 
 class WholeBatch(NamedTuple):
@@ -79,6 +83,7 @@ class Detector(nn.Module, ABC):
     # By prefix, the weights whose rows go by class: the rows a class, and whether the background's
     # rows follow. That pattern repeats for each anchor.
     class_rows: ClassVar[dict[str, tuple[int, bool]]]
+    takes_any_size: ClassVar = False  # an object looks the same to it in a larger image
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
@@ -96,6 +101,25 @@ class Detector(nn.Module, ABC):
         if self.precision != torch.float32:
             return torch.autocast(device, self.precision)
         return FastConvolutions() if device == "cpu" and self.fast_cpu_conv else nullcontext()
+
+    @contextmanager
+    def keeping_more(self, factor: int) -> Iterator[None]:
+        """Raises the caps on proposals and detections, for an image that holds as many more."""
+        usual = [
+            (m, key, getattr(m, key)) for m in self.modules() for key in _CAPS if hasattr(m, key)
+        ]
+        try:
+            for module, key, cap in usual:
+                is_by_mode = isinstance(cap, dict)
+                setattr(
+                    module,
+                    key,
+                    {k: factor * n for k, n in cap.items()} if is_by_mode else factor * cap,
+                )
+            yield
+        finally:
+            for module, key, cap in usual:
+                setattr(module, key, cap)
 
     def _trunk(self) -> Any:
         return getattr(self.model.backbone, "bottom_up", self.model.backbone)

@@ -127,6 +127,7 @@ class RetinaNetDetector(DenseDetector):
     architecture = RetinaNet
     num_classes_key = "MODEL.RETINANET.NUM_CLASSES"
     class_rows: ClassVar = {"head.cls_score": (1, False)}
+    takes_any_size = True
     loss_normalizer: Tensor
 
     def __init__(self, cfg: CfgNode) -> None:

@@ -40,16 +40,15 @@ def _sparing_the_unknown(
 class FasterRCNNDetector(Detector):
     architecture = GeneralizedRCNN
     num_classes_key = "MODEL.ROI_HEADS.NUM_CLASSES"
+    takes_any_size = True
     class_rows: ClassVar = {
         "roi_heads.box_predictor.cls_score": (1, True),
         "roi_heads.box_predictor.bbox_pred": (4, False),
     }
 
     def __init__(self, cfg: CfgNode) -> None:
-        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON or cfg.MODEL.PROPOSAL_GENERATOR.NAME != "RPN":
-            raise InputError(
-                "Only Faster R-CNN is supported: boxes from an RPN, with no masks or keypoints."
-            )
+        if cfg.MODEL.PROPOSAL_GENERATOR.NAME != "RPN":
+            raise InputError("An R-CNN needs an RPN here. Set MODEL.PROPOSAL_GENERATOR.NAME RPN.")
         super().__init__(cfg)
         for module in self.model.modules():
             if isinstance(module, FastRCNNOutputLayers):

@@ -155,6 +155,10 @@ class LabelTarget(_LabellingStage):
             images = replace(images, labelled_for=np.tile(trust.classes, (len(images), 1)))
         # Where nothing was found, any object would be taught as background.
         this.pseudo_labelled = images.with_objects()
+        names = [each.name for each in compress(state.outside.all, trust.others.any(axis=1))]
+        if trust.own.any():
+            names += ["the run's detector", *["a second detector"] * bool(state.trained_labellers)]
+        state.labellers |= dict.fromkeys(names)
         logger.info("Model-labelled target: %s", describe(this.pseudo_labelled))
 
     def _label(self, state: RunState, trust: Trust) -> Arrays:

@@ -14,10 +14,10 @@ from ...data.mixing import mix_domains
 from ...engine.hooks import PeriodicScoring, StateSaver, metric_writers
 from ...engine.trainer import Trainer
 from ...errors import InputError
+from ...evaluation.scoring import score_detector
 from ...inference import TRANSLATOR_REGISTRY
 from ...modeling import Detector
 from ...plugins import look_up
-from ..results import score
 from ..state import GIVEN, RunState
 from ..timing import Timings
 from .base import Cost, Stage
@@ -63,6 +63,7 @@ class TrainDetector(Stage):
     def run(self, state: RunState) -> None:
         cfg, labelled, steps = self._as_it_turned_out(state)
         name, file = self.slot.name, state.folder.stage_detector(self.slot.name)
+        state.first_steps[name] = steps.start
         if not comm.all_gather(file.exists())[0]:
             trainer = self._trainer(state, cfg, labelled, steps)
             self._train(state, trainer)
@@ -89,7 +90,12 @@ class TrainDetector(Stage):
         if cfg.ADAPT.TRANSLATED_SOURCE and state.translated_from:
             share, translated = cfg.ADAPT.TRANSLATED_SHARE, concatenate(state.translated)
             source = mix_domains(source, translated, share) if share else state.translated_from
-        labelled = {"source": source} | self._copies(source, state.translated)
+        labelled = self._copies(source, state.translated)
+        mirrors_it = labelled and not cfg.ADAPT.TRANSLATED_SHARE
+        few = state.data.views.get("labelled_target")
+        if few and not (mirrors_it or trains_a_translator(cfg)):
+            source = mix_domains(source, few, cfg.DATASETS.LABELLED_TARGET_SHARE)
+        labelled["source"] = source
         if self.slot.is_a_round and (this := state.round):
             if this.pseudo_labelled:
                 share = cfg.ADAPT.LABELLED_SHARE
@@ -136,7 +142,9 @@ def _tracked_scores(state: RunState, detector: Detector) -> dict[str, float]:
     trained = Trained(state.cfg, detector, state.data.class_names)
     return {
         f"test{index or ''}/{key}": results["bbox"][key]
-        for index, results in enumerate(score(trained, state.data.tests.values()))
+        for index, results in enumerate(
+            score_detector(trained, t) for t in state.data.tests.values()
+        )
         for key in ("AP", "AP50")
     }
 

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from domain_adapt import tables
+from domain_adapt.recipes.verdict import Change, Signs, judge_signs
+
+STEADY = Signs(60, Change(1, 2), Change(-1, 2), None, (4, 4), 0.8)
+UP, DOWN = Change(9, 2), Change(-9, 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "estimate"),
+    [
+        ({}, "same"),
+        ({"consistency": Change(9, 5)}, "same"),
+        ({"consistency": UP}, "better"),
+        ({"agreement": UP}, "better"),
+        ({"agreement": DOWN, "consistency": UP}, "worse"),
+        ({"consistency": UP, "objects": (4, 1)}, "unsure"),
+        ({"consistency": UP, "source": DOWN}, "unsure"),
+        ({"consistency": DOWN, "objects": (4, 40)}, "worse"),
+        ({"consistency": UP, "source_ap50": 5, "source": Change(-55, 4)}, "worse"),
+    ],
+)
+def test_any_sign_of_harm_rules_out_better(changes, estimate):
+    assert judge_signs(STEADY._replace(**changes))[0] == estimate
+
+
+def test_the_verdict_is_everywhere_and_owes_nothing_to_the_test_set(
+    adapt, finished_run, pair, tmp_path
+):
+    options = {"weights": finished_run / "model_final.pth", "method": "source-only"}
+    ruin = "SOLVER.BASE_LR", 0.5, "SOLVER.WEIGHT_DECAY", 2
+    results = adapt(tmp_path / "a", *ruin, **options)
+    verdict = results["verdict"]
+    assert verdict["estimate"] != "better"
+    assert verdict == adapt(tmp_path / "b", *ruin, test=pair / "test", **options)["verdict"]
+    assert verdict == json.loads((tmp_path / "a/results.json").read_text())["verdict"]
+    assert "of little use" in tables.before_and_after(results)
+    page = (tmp_path / "b/report.html").read_text()
+    assert page.index(verdict["reason"]) < page.index("source-only") < page.index("Worst misses")
