@@ -137,7 +137,9 @@ def test_a_mistyped_path_is_not_asked_of_the_hub(tmp_path, monkeypatch):
     "name", ["retinanet_R_50_FPN_1x", "COCO-Detection/retinanet_R_50_FPN_1x.yaml"]
 )
 def test_a_zoo_model_by_name_has_its_config_and_cocos_classes(name, tmp_path, monkeypatch):
-    cfg = zoo.load_config(zoo._CONFIGS / zoo._known()["retinanet_R_50_FPN_1x"], ["MODEL.DEVICE", "cpu"])
+    cfg = zoo.load_config(
+        zoo._CONFIGS / zoo._known()["retinanet_R_50_FPN_1x"], ["MODEL.DEVICE", "cpu"]
+    )
     state, asked = build_stock_model(cfg).state_dict(), set()
     file = tmp_path / "model.pkl"
     file.write_bytes(pickle.dumps({"model": {key: value.numpy() for key, value in state.items()}}))

@@ -17,7 +17,7 @@ from domain_adapt.data.video import every_frame, video_writer
 from domain_adapt.inference.tiles import detect_image
 from domain_adapt.modeling import Detector
 from domain_adapt.recipes.stages.training import TrainDetector
-from helpers import EAGER, coco_content, save_image, write
+from helpers import EAGER, assert_same_weights, coco_content, save_image, write
 
 
 def save_video(file, pair, scenes=3, still=5):
@@ -65,7 +65,8 @@ def test_a_detector_adapts_without_its_source_and_resumes(adapt, finished_run, p
     options = {"source": None, "weights": finished_run / "model_final.pth", "method": "auto"}
     first = adapt(tmp_path, *EAGER, test=pair / "test", **options)
     assert first["before"]["per_class"].keys() == {"disc", "square", "triangle"}
-    assert first["verdict"]["estimate"] != "better"
+    assert first["verdict"]["estimate"] == "same"  # ten images cannot show a gain
+    assert_same_weights(tmp_path, finished_run)
     assert adapt(tmp_path, *EAGER, test=pair / "test", resume=True, **options) == first
 
 

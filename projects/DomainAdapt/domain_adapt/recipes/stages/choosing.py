@@ -44,6 +44,9 @@ class ChooseResult(Stage):
         reviewed = min(views // _VIEWS_A_REVIEW, _MOST_REVIEWED)
         if reviewed > count and not is_pretrained(state.cfg):
             evidence = Evidence(state, reviewed)
+        if state.cfg.ADAPT.SELECT and _is_unproven(state, evidence):
+            logger.info("With no true labels, that is no clear gain. Keeping %s.", GIVEN)
+            state.chosen = GIVEN
         state.thresholds = evidence.thresholds(state.chosen)
         state.most_changed = evidence.most_changed(state.before or state.chosen, state.chosen)
         state.verdict = reach_verdict(state, evidence)
@@ -66,6 +69,17 @@ def _choose(state: RunState, evidence: Evidence) -> str:
     shown = ", ".join(f"{name} {each.consistency:.0f}" for name, each in judgements.items())
     logger.info("Augmentation consistency on the target: %s. Keeping %s.", shown, chosen)
     return chosen
+
+
+def _is_unproven(state: RunState, evidence: Evidence) -> bool:
+    """With no true labels, a detector can grow more consistent as it forgets a class. So the user's
+    own is replaced only on a clear gain, best of all against an outside labeller."""
+    is_theirs = GIVEN in state.candidates and not state.guards_its_start
+    if not (state.data.source_is_model_labelled and is_theirs and state.chosen != GIVEN):
+        return False
+    if agreement := evidence.agreement(GIVEN, state.chosen):
+        return agreement[0] <= CLEAR * agreement[1]
+    return not _shows_a_gain(state, evidence, GIVEN, state.chosen)
 
 
 def _shows_a_gain(state: RunState, evidence: Evidence, start: str, tuned: str) -> bool:
