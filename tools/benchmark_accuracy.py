@@ -116,8 +116,8 @@ def run(
     logger.info("\n== %s, seed %d", method, seed)
     source = pair.oracle if method == ORACLE else pair.source
     unbroken, started = not folder.plan.exists(), time.time()
-    options = {"test": pair.test, "method": method, "seed": seed, "resume": True} | budget
-    options |= VARIANTS.get(method, {})
+    options: dict[str, Any] = {"test": pair.test, "method": method, "seed": seed, "resume": True}
+    options |= budget | VARIANTS.get(method, {})
     if base and method != "stock":
         options |= {"weights": base, "config_file": None}
     if options["steps"]:

@@ -16,6 +16,7 @@ UP, DOWN = Change(9, 2), Change(-9, 2)
         ({"consistency": Change(9, 5)}, "same"),
         ({"consistency": UP}, "better"),
         ({"agreement": UP}, "better"),
+        ({"agreement": UP, "consistency": DOWN}, "unsure"),
         ({"agreement": DOWN, "consistency": UP}, "worse"),
         ({"consistency": UP, "objects": (4, 1)}, "unsure"),
         ({"consistency": UP, "source": DOWN}, "unsure"),

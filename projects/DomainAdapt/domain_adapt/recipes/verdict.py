@@ -62,7 +62,10 @@ def judge_signs(signs: Signs) -> tuple[str, str]:
         return "worse", f"Its AP50 on the source changed by {source}, to {signs.source_ap50:.0f}."
     if agreement and (agreement.rose or agreement.fell):
         reason = f"Its AP50 against a labeller's boxes in the target changed by {agreement}."
-        return "better" if agreement.rose else "worse", reason
+        if agreement.fell:
+            return "worse", reason
+        # It has trained on those boxes, so it would come closer to them even as it got worse.
+        return "unsure" if signs.consistency.fell else "better", reason
     is_off = not _RUINED * had <= has <= _SWARM * had
     if signs.consistency.fell and (source.fell or is_off):
         return "worse", f"{steadiness}. {counts}"
