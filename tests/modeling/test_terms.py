@@ -87,7 +87,8 @@ def test_reversal_turns_the_backbones_gradient_and_not_the_discriminators(
 
 
 def test_eq_14_weighs_the_terms_as_released():
-    model, inputs = favour_class_0(tiny_model("methods/i3net.yaml")), batch()
+    model = favour_class_0(tiny_model("methods/i3net.yaml", "ADAPT.IMAGE.JOINT_NORM", False))
+    inputs = batch()
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.eval()

@@ -33,8 +33,8 @@ def test_a_run_learns_and_writes_its_results(finished_run):
     results = read(finished_run / "results.json")
     assert results["after"].keys() == {"AP", "AP50", "AP75", "precision", "recall", "per_class"}
     assert results["before"]["per_class"].keys() == {"disc", "square", "triangle"}
-    losses = [json.loads(line)["total_loss"] for line in (finished_run / "metrics.json").open()]
-    assert losses[-1] < losses[5]
+    losses = [json.loads(line)["loss_cls"] for line in (finished_run / "metrics.json").open()]
+    assert sum(losses[-3:]) < sum(losses[:3])  # the adaptation terms need not fall
     assert results["after"]["AP50"] > results["before"]["AP50"]
 
 
