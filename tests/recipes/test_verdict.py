@@ -5,7 +5,7 @@ import pytest
 from domain_adapt import tables
 from domain_adapt.recipes.verdict import Change, Signs, judge_signs
 
-STEADY = Signs(60, Change(1, 2), Change(-1, 2), None, (4, 4), 0.8)
+STEADY = Signs(60, Change(1, 2), Change(-1, 2), None, (4, 4))
 UP, DOWN = Change(9, 2), Change(-9, 2)
 
 

@@ -36,7 +36,6 @@ class Signs(NamedTuple):
     consistency: Change
     agreement: Change | None  # with an outside labeller, on the target
     objects: tuple[float, float]  # confident detections in a target image, before and after
-    shift: float  # the earlier detector's confidence on the target, over that on the source
 
 
 def read_signs(evidence: Evidence, before: str, after: str) -> Signs:
@@ -49,7 +48,6 @@ def read_signs(evidence: Evidence, before: str, after: str) -> Signs:
         Change(*gain_with_error(old.score, new.score, len(evidence.target))),
         Change(*agreement) if agreement else None,
         (old.judgement.objects, new.judgement.objects),
-        evidence.shift(before),
     )
 
 
