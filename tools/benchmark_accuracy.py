@@ -3,6 +3,8 @@
 The pair's folder holds source/, target/, test/ and, for the oracle, the target's labels in
 oracle.json. The oracle is source-only training on those. `auto-small` is `auto` with the small
 RetinaNet named, and `stock` is the pretrained detector as downloaded, with its classes matched.
+`source-only-plain` has no mosaics or pasting, like the methods that align the domains.
+`source-only-rcnn` has the Faster R-CNN of `daf`.
 
 With --base-steps, a source-only detector is trained first, and every method starts from it, as the
 papers compare. --steps counts the detector's steps: those of a translator come on top.
@@ -45,6 +47,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "opts": ["MODEL.TRANSFORMERS.TEST_AUGMENTATIONS", []],
     },
     "auto-small": {"config_file": DEFAULT_DETECTOR, "method": "auto"},
+    "source-only-plain": {"method": BASELINE, "opts": ["INPUT.MOSAIC", 0, "INPUT.PASTE", 0]},
+    "source-only-rcnn": {"method": BASELINE, "config_file": "Base-FasterRCNN-R18.yaml"},
     ORACLE: {"method": BASELINE},
 }
 MAIN_METHODS = [BASELINE, "stock", "auto-small", "auto", ORACLE]
@@ -126,6 +130,8 @@ def run(
     row = results["before" if method == "stock" else "after"]
     row["seconds"] = seconds_an_image(folder.final_model, pair.test)
     row |= {"budget": budget, "steps": load_config(folder.config).SOLVER.MAX_ITER}
+    if results["before"] and method != "stock":
+        row |= {"gain": row["AP50"] - results["before"]["AP50"], **results["verdict"]}
     if unbroken:
         row["minutes"] = (folder.final_model.stat().st_mtime - started) / 60
     if (labeller := RunFolder(folder.labeller).final_model).exists():
@@ -190,6 +196,18 @@ def selection_table(rows: list[Row]) -> str:
     )
 
 
+def verdict_table(rows: list[Row]) -> str:
+    """How many runs got each verdict, by what they really did to AP50."""
+    outcomes = np.digitize([row["gain"] for row in rows], [-2, 2])
+    estimates = np.array([row["estimate"] for row in rows])
+    kinds = "worse", "same", "better", "unsure"
+    table = [
+        [name, *(np.sum((outcomes == index) & (estimates == kind)) for kind in kinds)]
+        for index, name in enumerate(["lost over 2", "within 2", "gained over 2"])
+    ]
+    return tabulate(table, ["AP50", *kinds], "pipe")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pair", type=Path)
@@ -212,7 +230,7 @@ def main() -> None:
         return RunFolder(options.output / f"{method}-{seed}")
 
     def base(method: str) -> Path | None:
-        kind = "daf" if method == "daf" else BASELINE  # it has a Faster R-CNN
+        kind = "daf" if method in ("daf", "source-only-rcnn") else BASELINE
         if not options.base_steps:
             return None
         return train_base(pair, options.output / f"base-{kind}", options.base_steps, kind)
@@ -227,6 +245,8 @@ def main() -> None:
         for method in options.methods
     }
     print(accuracy_table(results))
+    if judged := [row for rows in results.values() for row in rows if "gain" in row]:
+        print(f"\n{verdict_table(judged)}")
     if all("selection" in row for row in results.get("auto", [{}])):
         print(f"\n{selection_table(results['auto'])}")
     # Objects are judged by a detector that trained with none of the translators.

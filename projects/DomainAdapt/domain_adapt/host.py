@@ -20,6 +20,8 @@ def require_device(name: str) -> torch.device:
     require_choice("MODEL.DEVICE", name.partition(":")[0], ["cpu", "cuda"])
     if name != "cpu" and not torch.cuda.is_available():
         raise InputError(f"MODEL.DEVICE is {name}, but PyTorch sees no GPU. Set it to cpu.")
+    if name != "cpu":  # cuDNN compiles its attention anew for each size of image
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device(name)
 
 
@@ -44,7 +46,14 @@ def choose_workers(device: torch.device) -> int:
     """Loader processes. On a small CPU they would only take cores from the model."""
     if device.type == "cpu":
         return torch.get_num_threads() // 8
-    return max(1, min(8, (os.cpu_count() or 1) // torch.cuda.device_count() - 1))
+    return max(1, min(8, usable_cores() // torch.cuda.device_count() - 1))
+
+
+def usable_cores() -> int:
+    """A cluster gives a job some of a machine's cores, and counting all would overload those."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def keep_freed_memory() -> None:

@@ -86,7 +86,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.DATASETS.SKIP_BAD_IMAGES = False
     cfg.DATASETS.EXIF_BOXES = "auto"  # or upright, stored: the pixels that boxes were drawn on
     cfg.DATALOADER.AUTO_WORKERS = True  # chosen for the host; setting NUM_WORKERS turns this off
-    cfg.DATALOADER.CACHE_MB = 256  # of decoded training images, for a process and its workers
+    cfg.DATALOADER.CACHE_MB = 1024  # of decoded training images, for a process and its workers
 
     cfg.INPUT.TRAIN_SIZE = ()  # (height, width); empty: the usual source image at test size
     cfg.INPUT.SOURCE_SIZE = ()  # (height, width) of a large source image; a run fills it in
@@ -98,6 +98,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.INPUT.DEGRADE = 0.0  # the chance of each of greyscale, blur and noise
     cfg.INPUT.MOSAIC = 0.0  # the share of labelled views that join crops of four images
     cfg.INPUT.PASTE = 0  # a labelled view gets up to this many objects of other images
+    cfg.INPUT.CLOSE_MOSAIC = 0.0  # the last share of a run has no mosaics and no pasting
     cfg.INPUT.REUSE = 1  # how often a stage shows each view, which pays with a frozen backbone
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.utils import comm
 
 from ..errors import InputError
 from .io import flatten
@@ -62,6 +61,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
             "ADAPT.TARGET_COLORS",
             "ADAPT.TEACHER.DOUBT",
             "ADAPT.TEACHER.MOMENTUM",
+            "INPUT.CLOSE_MOSAIC",
             "INPUT.DEGRADE",
             "INPUT.MASK_SHARE",
             "INPUT.MOSAIC",
@@ -113,11 +113,10 @@ def check_limits(cfg: CfgNode) -> None:
                 valid = False
             if not valid:
                 raise InputError(f"{key} must be {wanted}, not {settings[key]!r}.")
-    parts = comm.get_world_size() * cfg.SOLVER.ACCUMULATE
-    if cfg.SOLVER.IMS_PER_BATCH % parts:
+    if cfg.SOLVER.IMS_PER_BATCH % cfg.SOLVER.ACCUMULATE:
         raise InputError(
-            f"SOLVER.IMS_PER_BATCH must be a multiple of {parts} (processes times "
-            f"SOLVER.ACCUMULATE), not {cfg.SOLVER.IMS_PER_BATCH}."
+            f"SOLVER.IMS_PER_BATCH must be a multiple of {cfg.SOLVER.ACCUMULATE} "
+            f"(SOLVER.ACCUMULATE), not {cfg.SOLVER.IMS_PER_BATCH}."
         )
 
 

@@ -31,6 +31,8 @@ def migrate(settings: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, 
         if automatic := str(workers).strip().startswith("-"):
             settings["DATALOADER.NUM_WORKERS"] = get_cfg().DATALOADER.NUM_WORKERS
         settings.setdefault("DATALOADER.AUTO_WORKERS", automatic)
+    if (amp := settings.get("SOLVER.AMP.ENABLED")) is not None:
+        settings.setdefault("MODEL.PRECISION", "fp32" if str(amp).lower() == "false" else "auto")
     if settings.get("MODEL.META_ARCHITECTURE") == "DUNIT":
         settings["MODEL.META_ARCHITECTURE"] = "JointTranslation"
     if "SOLVER.MAX_ITER" in settings or "SOLVER.MINUTES" in settings:

@@ -19,6 +19,10 @@ _BLOCKS_A_SIDE = 16
 _LEAST_SSD_CROP = 0.3
 _FAR_LARGER = 6.0  # times the area
 _LEARNABLE_PIXELS = 16
+# Colour matrices: a pixel's grey, what is left of it, and that turned about the grey axis.
+_GREY = np.full((3, 3), 1 / 3)
+_CHROMA = np.eye(3) - _GREY
+_QUARTER_TURN = np.cross(np.eye(3), np.full(3, 3**-0.5))
 
 
 class View(NamedTuple):
@@ -86,16 +90,16 @@ class ViewAugmentation:
         high = np.clip(np.round((image.size - corner) * scale), low + 1, sides).astype(int)
         crop = np.clip(np.stack([low, high]) / scale + corner, 0, image.size).ravel()
         patch = image.resize(tuple(high - low), Image.Resampling.BILINEAR, tuple(crop))
-        pixels: np.ndarray = np.tile(
-            np.array([self.fill] * self.size[1], np.uint8), (self.size[0], 1, 1)
+        own = np.asarray(patch)
+        (left, top), (right, bottom) = low.tolist(), (sides - high).tolist()
+        plain, pixels = (
+            cv2.copyMakeBorder(each, top, bottom, left, right, cv2.BORDER_CONSTANT, value=self.fill)
+            for each in (own, self._degrade(self.recolor(own, rng), rng))
         )
-        plain, covered = pixels.copy(), np.s_[low[1] : high[1], low[0] : high[0]]
-        plain[covered] = patch
-        pixels[covered] = self._degrade(self.recolor(plain[covered], rng), rng)
 
         moved = (boxes.reshape(-1, 2, 2) - corner) * scale
         clipped = moved.clip(low, high)
-        full, seen = (np.diff(corners, axis=1)[:, 0] for corners in (moved, clipped))
+        full, seen = (corners[:, 1] - corners[:, 0] for corners in (moved, clipped))
         recognisable = seen.prod(axis=1) >= MIN_VISIBLE * full.prod(axis=1)
         recognisable &= seen.min(axis=1) >= _MIN_SIDE
 
@@ -152,11 +156,11 @@ class ViewAugmentation:
             extent /= max(1, *(extent / size))
         low, high = np.minimum(size - extent, 0), np.maximum(size - extent, 0)
         if len(objects):
-            centre = rng.choice(objects).reshape(2, 2).mean(axis=0)
+            centre = objects[rng.integers(len(objects))].reshape(2, 2).sum(axis=0) / 2
         else:
             centre = rng.uniform(0, size)
-        anywhere = rng.uniform(low, high)
-        around = np.clip(rng.uniform(centre - extent, centre), low, high)
+        anywhere = low + (high - low) * rng.random(2)
+        around = (centre - extent + extent * rng.random(2)).clip(low, high)
         return np.where(extent < size, around, anywhere), extent
 
     def _ssd_window(
@@ -185,7 +189,7 @@ class ViewAugmentation:
             return pixels
         grey, blurred, noisy = rng.random(3) < self.degrade
         if grey:
-            pixels = cv2.transform(pixels, np.full((3, 3), 1 / 3))
+            pixels = cv2.transform(pixels, _GREY)
         if blurred:
             pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.3, 1.2))
         if noisy:
@@ -204,9 +208,7 @@ class ViewAugmentation:
         """SSD's photometric distortion as one colour matrix. Each part applies half of the time."""
         amounts = self.color_jitter * rng.uniform(-1, 1, 4) * (rng.random(4) < 0.5)
         brightness, contrast, saturation, hue = amounts * [32, 0.5, 0.5, np.radians(18)]
-        grey = np.full((3, 3), 1 / 3)
-        quarter_turn = np.cross(np.eye(3), np.full(3, 3**-0.5))
-        chroma = np.cos(hue) * (np.eye(3) - grey) + np.sin(hue) * quarter_turn
-        matrix = (1 + contrast) * (grey + (1 + saturation) * chroma)
-        offset = brightness - contrast * np.mean(cv2.mean(pixels)[:3])
-        return cv2.transform(pixels, np.column_stack([matrix, np.full(3, offset)]))
+        chroma = math.cos(hue) * _CHROMA + math.sin(hue) * _QUARTER_TURN
+        matrix = np.full((3, 4), brightness - contrast * sum(cv2.mean(pixels)) / 3)
+        matrix[:, :3] = (1 + contrast) * (_GREY + (1 + saturation) * chroma)
+        return cv2.transform(pixels, matrix)

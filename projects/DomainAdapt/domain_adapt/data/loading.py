@@ -91,6 +91,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             self.views["target"] = with_layouts_of(views["source"], views["target"])
             # These crowd the source alone with objects, which alignment would invent in the target.
             self.mosaic = self.paste = 0
+        closing = cfg.INPUT.CLOSE_MOSAIC
+        self.crowded_steps = (1 - closing) * cfg.SOLVER.MAX_ITER if closing else math.inf
         self.read = DecodedImages(cfg.DATALOADER.CACHE_MB / max(1, _workers(cfg)))
         self.reuse = cfg.INPUT.REUSE
         self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
@@ -112,6 +114,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         return {view: [self.record(view, step, slot) for slot in self.slots] for view in self.views}
 
     def record(self, view: str, step: int, slot: int) -> Record:
+        may_crowd = step < self.crowded_steps
         if self.reuse > 1:
             turn, position = divmod(step * self.batch_size + slot, self.pool)
             number = (
@@ -124,12 +127,12 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         rng = np.random.default_rng([self.seed, stream, 1, step, slot])
 
         recolor = self.recolor if self.recolor and rng.random() < self.target_colors else None
-        crowded = self.mosaic and len(images.boxes) and rng.random() < self.mosaic
+        crowded = may_crowd and self.mosaic and len(images.boxes) and rng.random() < self.mosaic
         masked = view != domain_of(view)
         augmentation = self.augmentation.for_a_teacher() if masked else self.augmentation
         frame = self._mosaic if crowded else self._crop
         pixels, plain, labels = frame(images, index, augmentation, rng, recolor)
-        if view in self.pasters:
+        if may_crowd and view in self.pasters:
             labels = self.pasters[view](pixels, labels, rng.integers(self.paste + 1), rng)
         if view == "target":  # any boxes are borrowed, and mark nothing
             labels = labels[:0]

@@ -12,6 +12,9 @@ _SCALES = (0.5, 3.0)  # times the test scale
 _LARGEST = 0.9  # of the view
 _BESIDE_ANOTHER = 0.7  # the share of objects that overlap one that is there
 _KEPT_SIDE, _KEPT_BYTES = 192, 2**25
+# A rounded rectangle with a soft edge: the corners of a box are seldom object.
+_POWERS = np.linspace(-1, 1, 128, dtype=np.float32) ** 4
+_OPACITY = ((1 - (_POWERS + _POWERS[:, None]) ** 0.25) / 0.15).clip(0, 1)
 
 
 class Paster:
@@ -25,6 +28,7 @@ class Paster:
         self._rows = [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]
         self._kept: dict[int, np.ndarray] = {}
         self._kept_bytes = 0
+        self._scales: dict[int, float] = {}
 
     def __call__(
         self, pixels: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
@@ -33,9 +37,8 @@ class Paster:
         if not self._rows:
             return labels
         view = np.array(pixels.shape[1::-1])
-        rows = [
-            rng.choice(self._rows[label]) for label in rng.integers(len(self._rows), size=count)
-        ]
+        classes = [self._rows[label] for label in rng.integers(len(self._rows), size=count)]
+        rows = [own[rng.integers(len(own))] for own in classes]
         sizes = [self._size(row, view, rng) for row in rows]
         # The larger look nearer, and go on top.
         for row, size in sorted(zip(rows, sizes, strict=True), key=lambda pair: pair[1].prod()):
@@ -45,19 +48,21 @@ class Paster:
                 cut = cv2.flip(cut, 1)
             centre = _centre(size / (1 + 2 * _MARGIN), labels, view, rng)
             x, y = corner = np.clip(centre - size / 2, 0, view - size).astype(int)
-            place, opacity = pixels[y : y + size[1], x : x + size[0]], _opacity(*size)
+            place, opacity = pixels[y : y + size[1], x : x + size[0]], cv2.resize(_OPACITY, size)
             place[:] = cv2.blendLinear(cut, place, opacity, 1 - opacity)
 
             box, inset = self.images.boxes[[row]], size * _MARGIN / (1 + 2 * _MARGIN)
             box["xyxy"] = *(corner + inset), *(corner + size - inset)
             labels["ignore"] |= _hidden_share(labels["xyxy"], box["xyxy"][0]) > 1 - MIN_VISIBLE
-            labels = np.concatenate([labels, box])
+            labels = np.concatenate([labels, box], dtype=labels.dtype)
         return labels
 
     def _test_scale(self, index: int) -> float:
-        size = self.images.sizes[index]
-        own = self.augmentation.for_image(size, self.images.boxes_of(index)["xyxy"])
-        return inference_scale(size[0], size[1], *own.test_size)
+        if index not in self._scales:
+            size = self.images.sizes[index]
+            own = self.augmentation.for_image(size, self.images.boxes_of(index)["xyxy"])
+            self._scales[index] = inference_scale(size[0], size[1], *own.test_size)
+        return self._scales[index]
 
     def _size(self, row: int, view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The width and height at which to paste a cut, with its margin."""
@@ -92,16 +97,10 @@ def _centre(
     sides: np.ndarray, labels: np.ndarray, view: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     if not len(labels) or rng.random() > _BESIDE_ANOTHER:
-        return rng.uniform(0, view)
-    near, far = rng.choice(labels)["xyxy"].reshape(2, 2)
-    offset = rng.choice([-1, 1]) * rng.uniform(0.6, 1), rng.uniform(-0.4, 0.4)
+        return view * rng.random(2)
+    near, far = labels["xyxy"][rng.integers(len(labels))].reshape(2, 2)
+    offset = (2 * rng.integers(2) - 1) * rng.uniform(0.6, 1), rng.uniform(-0.4, 0.4)
     return (near + far + (far - near + sides) * offset) / 2
-
-
-def _opacity(width: int, height: int) -> np.ndarray:
-    """A rounded rectangle with a soft edge: the corners of a box are seldom object."""
-    x, y = (np.linspace(-1, 1, side, dtype=np.float32) ** 4 for side in (width, height))
-    return np.clip((1 - np.sqrt(np.sqrt(x + y[:, None]))) / 0.15, 0, 1)
 
 
 def _hidden_share(boxes: np.ndarray, cover: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 from detectron2.utils.registry import Registry
 from PIL import Image
 from tqdm import tqdm
@@ -65,17 +66,20 @@ def translate_set(
     samples: int = 1,
     seed: int = 0,
 ) -> list[list[Path]]:
-    """Writes images/ and, last of all and for a labelled set, annotations.json.
+    """Writes images/ and, last of all and for a labelled set, annotations.json. Ranks share the work.
 
     Returns:
         Each image's `samples` translations.
     """
     files, outputs = translated_files(images, folder, samples), Outputs(folder, "translate")
-    for index, own in enumerate(tqdm(files, "Translating", leave=False, disable=None)):
+    share = range(comm.get_rank(), len(images), comm.get_world_size())
+    hidden = None if comm.is_main_process() else True  # None: only when not on a terminal
+    for index in tqdm(share, "Translating", leave=False, disable=hidden):
         results = translate(images.image(index), image_rng(seed, index))
-        for file, result in zip(own, results, strict=True):
+        for file, result in zip(files[index], results, strict=True):
             outputs.write(file, encode_image(result, file.suffix, quality=95))
-    if images.class_names:
+    comm.synchronize()
+    if images.class_names and comm.is_main_process():
         names = [file.relative_to(folder).as_posix() for copies in files for file in copies]
         sizes, tables = np.repeat(images.sizes, samples, axis=0), []
         for sample in range(samples):

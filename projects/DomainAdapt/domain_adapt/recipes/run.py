@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
@@ -64,6 +65,7 @@ class Run:
     def execute(self) -> tuple[RunState, dict[str, Any]]:
         """Does what is left to do. Returns the last state, and the content of results.json."""
         host.keep_freed_memory()
+        torch.backends.cudnn.benchmark = self.cfg.CUDNN_BENCHMARK
         with ExitStack() as stack:
             if comm.is_main_process():
                 stack.enter_context(self.folder.locked())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
 from ..config.io import derive, pairs
 from ..config.limits import check_limits, check_stages
@@ -27,7 +28,8 @@ class Slot:
 
 
 def divide_steps(cfg: CfgNode, total_steps: int) -> list[Slot]:
-    """Divides the steps by share. The last slot always gets some; an earlier one may get none."""
+    """Divides the steps by share. The last slot always gets some; an earlier one may get none.
+    A batch is rounded up, so that every process has as many of its images."""
     entries = cfg.ADAPT.STAGES
     check_stages(entries)
     shares = np.array([entry["SHARE"] for entry in entries], dtype=float)
@@ -39,5 +41,7 @@ def divide_steps(cfg: CfgNode, total_steps: int) -> list[Slot]:
         origin = f"The OPTS of stage {name}"
         own = derive(cfg, pairs(entry.get("OPTS", []), origin), origin)
         check_limits(own)
+        if spare := -own.SOLVER.IMS_PER_BATCH % (comm.get_world_size() * own.SOLVER.ACCUMULATE):
+            own = derive(own, {"SOLVER.IMS_PER_BATCH": own.SOLVER.IMS_PER_BATCH + spare})
         slots.append(Slot(name, own, float(shares[index]), steps))
     return slots

@@ -54,7 +54,7 @@ class TranslateSource(Stage):
         if state.translator or not (translator := self._translator(state)):
             return lambda *_: 0.0
         state.translator, source = translator, state.data.views["source"]
-        images = source.sample(4)
+        images = source.sample(4 * comm.get_world_size())
         with tempfile.TemporaryDirectory() as folder:
             each = timed(lambda: self._translate(translator, images, Path(folder))) / len(images)
         return lambda steps, _: each * min(len(source), self._count(steps))
@@ -66,7 +66,7 @@ class TranslateSource(Stage):
         source, folder = state.source(self.has_a_later_round), state.folder.translated
         if (most := self._count(state.cfg.SOLVER.MAX_ITER)) < len(source):
             source = source.with_objects().sample(most)
-        if comm.is_main_process() and not (folder / "annotations.json").exists():
+        if not comm.all_gather((folder / "annotations.json").exists())[0]:
             logger.info("Translating %d source images.", len(source))
             self._translate(translator, source, folder)
         comm.synchronize()
