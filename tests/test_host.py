@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -17,3 +19,10 @@ def test_a_cpu_gets_bf16_only_where_it_is_native(native, expected, monkeypatch):
 def test_a_gpus_precision_follows_its_generation(generation, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
     assert host.choose_precision("auto", torch.device("cuda")) == expected
+
+
+def test_a_job_counts_only_its_own_cores(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert host.choose_workers(torch.device("cuda")) == 3

@@ -1,7 +1,7 @@
-"""Plots AP50 against minutes, for `auto` and for what a user would do instead. Run it again to go on.
+"""Plots AP50 against minutes, for `auto` and for what a user would do instead.
 
 `auto` is run once for each budget, and timed as a command. A peer trains once, and is scored as
-each budget passes. The `transformers` peer needs the accelerate package.
+each budget passes. The `transformers` peer needs the accelerate package. Run it again to go on.
 """
 
 import argparse
@@ -49,7 +49,9 @@ def adapt(pair: Pair, folder: Path, minutes: float, checkout: Path | None) -> Po
 
 def ap50(test: Path, place: Path) -> float:
     if (weights := place / "model.pth").exists():
-        return domain_adapt.evaluate(test, weights=weights, config_file=place / "config.yaml")["AP50"]
+        return domain_adapt.evaluate(test, weights=weights, config_file=place / "config.yaml")[
+            "AP50"
+        ]
     ours = RunFolder(place).final_model
     return domain_adapt.evaluate(test, weights=ours if ours.exists() else place)["AP50"]
 

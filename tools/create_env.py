@@ -1,6 +1,7 @@
 """Installs an environment.yml into a folder with py-rattler. `make env` runs this."""
 
 import asyncio
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,10 +9,25 @@ from pathlib import Path
 import rattler
 import yaml
 
+CUDA_BUILDS = ["pytorch * cuda*", "detectron2 * cuda*"]  # or the solver may prefer a newer CPU one
+NO_GPU = "Installing the CPU build, which will not use this machine's GPU."
+
+
+async def solve(channels: list[str], specs: list[str]) -> list[rattler.RepoDataRecord]:
+    host = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+    if any(package.into_generic().name.normalized == "__cuda" for package in host):
+        try:
+            return await rattler.solve(channels, specs + CUDA_BUILDS, virtual_packages=host)
+        except rattler.exceptions.SolverError:
+            print(f"No CUDA build suits this driver. {NO_GPU}", file=sys.stderr)
+    elif shutil.which("nvidia-smi"):
+        mend = "On a login node, set CONDA_OVERRIDE_CUDA to the version that the GPUs have."
+        print(f"No CUDA driver answers. {NO_GPU} {mend}", file=sys.stderr)
+    return await rattler.solve(channels, specs, virtual_packages=host)
+
 
 async def install_conda_packages(channels: list[str], specs: list[str], prefix: Path) -> None:
-    host = rattler.VirtualPackage.detect()
-    packages = await rattler.solve(channels, specs, virtual_packages=host)
+    packages = await solve(channels, specs)
     await rattler.install(packages, prefix, show_progress=sys.stderr.isatty())
 
 

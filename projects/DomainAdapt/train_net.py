@@ -1,6 +1,8 @@
 #!/usr/bin/env python
 """Trains or scores a config, with Detectron2's usual options. KEY VALUE pairs set config keys."""
 
+import time
+
 import domain_adapt
 from domain_adapt.cli import Parser, add_plugins_option, positive
 from domain_adapt.logs import as_a_program
@@ -17,7 +19,7 @@ def main() -> None:
     add("--machine-rank", type=int, default=0)
     add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0")
     add_plugins_option(parser)
-    options = parser.parse_with_opts(None)
+    options = parser.parse_with_opts(None) | {"started": time.monotonic()}
     with as_a_program():
         domain_adapt.train_net(**options)
 

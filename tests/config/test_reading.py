@@ -108,3 +108,15 @@ def test_a_config_that_the_release_saved_opens_whole():
 
 def test_a_base_is_found_among_the_shipped_configs(tmp_path):
     assert load_config(write(tmp_path / "a.yaml", "_BASE_: methods/auto.yaml")).ADAPT.SELECT
+
+
+@pytest.mark.parametrize(
+    ("opts", "precision"),
+    [
+        (["SOLVER.AMP.ENABLED", "false"], "fp32"),
+        (["SOLVER.AMP.ENABLED", True], "auto"),
+        (["SOLVER.AMP.ENABLED", False, "MODEL.PRECISION", "bf16"], "bf16"),
+    ],
+)
+def test_detectron2s_switch_sets_the_precision(opts, precision):
+    assert precision == load_config("Base-SSD300.yaml", opts).MODEL.PRECISION

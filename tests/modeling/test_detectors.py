@@ -121,3 +121,14 @@ def test_faster_rcnn_through_the_seam():
     )
     records = [record(ignore=[[-500, -500, 900, 900]])]
     assert not any(detector.losses(detector(records), records).values())
+
+
+@pytest.mark.usefixtures("storage")
+@pytest.mark.parametrize("kind", ["smooth_l1", "giou", "diou", "ciou"])
+def test_the_box_loss_is_detectron2s(kind):
+    opts = ["MODEL.RETINANET.BBOX_REG_LOSS_TYPE", kind]
+    detector = tiny_model("Base-RetinaNet-R18.yaml", *opts).detector
+    detector.model.head.bbox_pred.bias.data.normal_()
+    records = [record([[10, 10, 60, 70], [70, 20, 120, 50]], [1, 2]), record()]
+    ours = detector.losses(detector(records), records)["loss_box_reg"]
+    torch.testing.assert_close(ours, detector.model(records)["loss_box_reg"])

@@ -3,9 +3,9 @@ import math
 
 import pytest
 import torch
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, generalized_box_iou
 
-from domain_adapt.ops.boxes import paired_iou
+from domain_adapt.ops.boxes import paired_overlaps
 from domain_adapt.ops.focal_loss import focal_loss
 from helpers import record, tiny_model
 
@@ -32,11 +32,12 @@ def test_it_equals_its_equation(alpha, gamma):
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, theirs)))
 
 
-def test_paired_iou():
+def test_paired_overlaps():
     torch.manual_seed(0)
     corners = torch.rand(2, 30, 2)
     first, second = torch.cat([corners, corners + torch.rand(2, 30, 2)], dim=2)
-    torch.testing.assert_close(paired_iou(first, second), box_iou(first, second).diagonal())
+    expected = [each(first, second).diagonal() for each in (box_iou, generalized_box_iou)]
+    torch.testing.assert_close(list(paired_overlaps(first, second)), expected)
 
 
 @pytest.mark.usefixtures("storage")

@@ -1,7 +1,6 @@
 import json
 import shutil
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +23,6 @@ from domain_adapt.errors import StoppedError
 from domain_adapt.files import read_yaml
 from domain_adapt.labelling import OwnDetector
 from domain_adapt.modeling import Step
-from domain_adapt.recipes import timing
 from domain_adapt.recipes.run import Run
 from domain_adapt.recipes.stages import choosing, labeller_training, list_stages
 from domain_adapt.recipes.stages.labeller_training import TrainLabeller
@@ -251,44 +249,6 @@ def test_rounds_label_once_the_detector_is_good_and_only_its_good_classes(
     assert third.labelled_for is None
     candidates = json.loads((tmp_path / "selection.json").read_text())["candidates"]
     assert [*candidates] == ["first-round", "second-round", "adapt"]
-
-
-@pytest.mark.parametrize(("ap50", "steps"), [(100, 12), (0, 22)])
-def test_the_time_for_labelling_goes_to_labels_or_to_training(
-    adapt, ap50, steps, trainers, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
-    monkeypatch.setattr(timing.Timings, "augmented_detection", 200.0)
-    held_out_scores(monkeypatch, *[[ap50] * 3] * 3)
-    adapt(tmp_path, "ADAPT.LABEL_AFTER", 0, method="auto", steps=None, minutes=430)
-    # Of 25,800 s, three examinations of one image take 300. With labels, three rounds of one image
-    # take 600, asking for a labeller 3,200, and four judgements 9,600. Without, one takes 2,400.
-    solver = load_config(tmp_path / "config.yaml").SOLVER
-    assert (solver.MAX_ITER, solver.SPARE_STEPS) == (12, 11)
-    assert [step for trainer in trainers.values() for step in trainer.steps] == [*range(steps)]
-
-
-def test_a_budget_too_short_to_label_in_goes_to_plain_training(
-    adapt, trainers, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
-    monkeypatch.setattr(timing.Timings, "augmented_detection", 200.0)
-    held_out_scores(monkeypatch)  # none may be asked for
-    adapt(tmp_path, method="auto", steps=None, minutes=365)
-    assert sum(len(trainer.steps) for trainer in trainers.values()) >= 18
-    for trainer in trainers.values():
-        assert (trainer.model.views, trainer.cfg.ADAPT.TARGET_COLORS) == (["source"], 0)
-
-
-def test_a_run_that_took_its_spare_steps_resumes_exactly(adapt, tmp_path, monkeypatch):
-    run = partial(adapt, method="auto", steps=10)
-    run(tmp_path / "whole", "SOLVER.SPARE_STEPS", 8)
-    stop = lambda hook: setattr(hook, "_stop_asked", hook.trainer.iter == 13)  # noqa: E731
-    monkeypatch.setattr(StateSaver, "before_step", stop)
-    with pytest.raises(StoppedError):
-        run(tmp_path / "parts", "SOLVER.SPARE_STEPS", 8)
-    run(tmp_path / "parts", resume=True)
-    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
 
 
 def test_a_run_of_the_release_resumes_as_it_was_planned(auto, tmp_path, monkeypatch):

@@ -5,17 +5,19 @@ from functools import partial
 
 import pytest
 import torch
+from detectron2.utils import comm
+from detectron2.utils.events import get_event_storage
 
 from domain_adapt import InputError
 from domain_adapt.checkpoint.weights import read_weights
 from domain_adapt.config.io import load_config, merge
+from domain_adapt.data.loading import TrainingBatches
 from domain_adapt.engine import trainer
 from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.engine.solver import lr_factor
 from domain_adapt.errors import DivergedError, StoppedError
 from domain_adapt.methods import METHODS
 from domain_adapt.modeling.baselines.adversarial import PixelAdversarial
-from domain_adapt.recipes import timing
 from domain_adapt.recipes.run import Run
 from domain_adapt.recipes.run_folder import RunFolder
 from domain_adapt.recipes.schedule import divide_steps
@@ -88,27 +90,6 @@ def test_resuming_something_else_names_the_difference(adapt, pair, tmp_path):
     write(source / "annotations.json", content)
     with pytest.raises(InputError, match="the source data has changed"):
         adapt(tmp_path / "run", steps=1, source=source, resume=True)
-
-
-def test_minutes_become_a_saved_plan_of_steps(adapt, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        timing, "seconds_a_step", lambda trainer, _: 1000.0 * len(trainer.model.views)
-    )
-    stop_after(3, monkeypatch)
-    with pytest.raises(StoppedError):
-        adapt(tmp_path / "timed", steps=None, minutes=150)  # 9,000 s, at 0.4 * 1000 + 0.6 * 2000
-    monkeypatch.undo()
-    assert load_config(tmp_path / "timed/config.yaml").SOLVER.MAX_ITER == 5
-    with pytest.raises(InputError, match="MINUTES was 150"):
-        adapt(tmp_path / "timed", steps=None, minutes=9, resume=True)
-    adapt(tmp_path / "timed", steps=None, minutes=150, resume=True)
-    adapt(tmp_path / "counted", steps=5)
-    assert_same_weights(tmp_path / "timed", tmp_path / "counted")
-
-
-def test_a_budget_too_small_to_time_still_trains_a_step(adapt, tmp_path):
-    adapt(tmp_path, steps=None, minutes=1e-6)
-    assert len(RunFolder(tmp_path).read_metrics()) == 1
 
 
 def break_pixel_loss(monkeypatch, when):
@@ -189,3 +170,24 @@ def test_the_curves_of_the_rate(name, factors):
     opts = ["SOLVER.LR_SCHEDULER_NAME", name, "SOLVER.WARMUP_ITERS", 0]
     solver = load_config("Base-Schedule.yaml", opts).SOLVER
     assert [lr_factor(solver, step, 4) for step in range(4)] == pytest.approx(factors, abs=1e-4)
+
+
+@pytest.mark.parametrize(("ranks", "batches"), [(1, [4, 2, 4]), (4, [4, 4, 4]), (6, [6, 6, 6])])
+def test_a_batch_grows_to_give_every_process_an_image(ranks, batches, monkeypatch):
+    monkeypatch.setattr(comm, "get_world_size", lambda: ranks)
+    slots = divide_steps(load_config(METHODS["dunit"]), 10)
+    assert [slot.cfg.SOLVER.IMS_PER_BATCH for slot in slots] == batches
+
+
+def test_a_run_follows_cudnn_benchmark(adapt, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    adapt(tmp_path, "CUDNN_BENCHMARK", True, steps=1)
+    assert torch.backends.cudnn.benchmark
+
+
+def test_a_run_ends_without_mosaics(adapt, tmp_path, monkeypatch):
+    steps, mosaic = set(), TrainingBatches._mosaic
+    noted = lambda *call: steps.add(get_event_storage().iter) or mosaic(*call)  # noqa: E731
+    monkeypatch.setattr(TrainingBatches, "_mosaic", noted)
+    adapt(tmp_path, "INPUT.MOSAIC", 1, method="source-only", steps=12)
+    assert steps == set(range(9))

@@ -1,6 +1,7 @@
 """check, predict, export and the report."""
 
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 
@@ -18,7 +19,10 @@ from domain_adapt.checkpoint.building import build_model
 from domain_adapt.checkpoint.weights import save_detector
 from domain_adapt.cli import main
 from domain_adapt.config.io import load_config
+from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.images import read_image
+from domain_adapt.deploy.int8 import onnx_detections
+from domain_adapt.evaluation.coco import coco_scores
 from helpers import STOCK_BACKBONE, coco_content, save_image, write
 
 
@@ -154,3 +158,16 @@ def test_a_stock_detector_needs_nothing_of_this_package(adapt, tmp_path):
     cfg.merge_from_file(str(tmp_path / "detector.yaml"))
     loaded = DefaultPredictor(cfg).model.state_dict()
     torch.testing.assert_close(loaded, torch.load(tmp_path / "model_final.pth")["model"])
+
+
+def test_int8_keeps_the_score_and_says_how_well_it_agrees(finished_run, pair, tmp_path, capsys):
+    weights, images = finished_run / "model_final.pth", load_labelled(pair / "source")
+    options = ["--weights", weights, "--output", tmp_path / "8.onnx", "--int8", pair / "source"]
+    main(["export", *map(str, options), "ADAPT.TEACHER.THRESHOLD_FLOOR", "0"])
+    assert float(re.search(r"On 6 images, it has (\S+) AP50", capsys.readouterr().err)[1]) > 70
+    files = domain_adapt.export(weights, tmp_path / "32.onnx"), tmp_path / "8.onnx"
+    whole, small = (coco_scores(images, onnx_detections(f.read_bytes(), images)) for f in files)
+    assert small["AP50"] == pytest.approx(whole["AP50"], abs=3)
+    assert files[1].stat().st_size < 0.6 * files[0].stat().st_size
+    metadata = onnxruntime.InferenceSession(files[1]).get_modelmeta().custom_metadata_map
+    assert "class_names" in metadata

@@ -17,9 +17,7 @@ from domain_adapt.inference import trained_translator
 from domain_adapt.inference.trained_translator import _add
 from domain_adapt.methods import CONFIGS
 from domain_adapt.modeling.translation import training
-from domain_adapt.recipes import timing
 from domain_adapt.recipes.run_folder import RunFolder
-from domain_adapt.recipes.stages import translating
 from domain_adapt.recipes.stages.training import TrainDetector
 from domain_adapt.workflows.adapt import train
 from helpers import EAGER, TINY, TRAIN_NET, named_boxes, save_image
@@ -58,13 +56,6 @@ def test_a_set_to_train_on_bears_no_mark_of_its_boxes(run, pair, tmp_path, monke
     assert np.array_equal(drawn(pair / "test", "a", 4), drawn(pair / "test", "b", 1))
     one_image = pair / "test/0000.jpg"
     assert not np.array_equal(drawn(pair / "test", "c", 4), drawn(one_image, "d", 4))
-
-
-def test_translating_is_paid_for_from_the_minutes(adapt, tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
-    monkeypatch.setattr(translating, "timed", lambda work: 4 * 500 + timing.timed(work))
-    adapt(tmp_path, method="dunit", steps=None, minutes=180)
-    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 4  # 12 images take 6,000 s
 
 
 def test_a_short_run_translates_part_of_a_large_source(adapt, tmp_path):

@@ -114,5 +114,7 @@ def default_trainer(source: Path, clock: Clock) -> None:
         torch.save({"model": trainer.model.state_dict()}, place / "model.pth")
         (place / "config.yaml").write_text(cfg.dump())
 
-    trainer.register_hooks([hooks.CallbackHook(after_step=lambda t: clock.after_step(t.iter, save))])
+    trainer.register_hooks(
+        [hooks.CallbackHook(after_step=lambda t: clock.after_step(t.iter, save))]
+    )
     trainer.train()

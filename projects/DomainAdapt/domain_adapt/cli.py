@@ -6,6 +6,7 @@ Nothing here imports torch before the options are parsed.
 import argparse
 import json
 import math
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -155,6 +156,7 @@ def _add_translate(command: argparse.ArgumentParser) -> None:
 def _add_export(command: argparse.ArgumentParser) -> None:
     command.add_argument("--weights", required=True, metavar="MODEL", help="the detector")
     command.add_argument("--output", required=True, metavar="FILE.onnx")
+    command.add_argument("--int8", metavar="IMAGES", help="quantise it, calibrated on these")
     _add_stock_weights_options(command)
 
 
@@ -187,6 +189,8 @@ def build_parser() -> Parser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = build_parser().parse_with_opts(arguments)
     command, as_json = options.pop("command"), options.pop("json", False)
+    if command == "adapt":  # its minutes pay for importing PyTorch too
+        options["started"] = time.monotonic()
     with as_a_program():
         function = getattr(domain_adapt, command)
         load_plugins(options.pop("plugins"))

@@ -12,6 +12,7 @@ from pathlib import Path
 from .errors import ReportedError, StoppedError
 
 logger = logging.getLogger("domain_adapt")
+BESIDE_A_BAR = "beside_a_bar"  # marks a line that a progress bar makes needless on the terminal
 
 
 @contextmanager
@@ -19,6 +20,7 @@ def as_a_program() -> Iterator[None]:
     """Shows progress, hides the libraries' noise, and turns failures into an exit status."""
     console = logging.StreamHandler()
     console.addFilter(lambda record: os.environ.get("RANK", "0") == "0")
+    console.addFilter(lambda record: not getattr(record, BESIDE_A_BAR, False))
     logger.addHandler(console)
     logger.setLevel(logging.INFO)
     logger.propagate = False

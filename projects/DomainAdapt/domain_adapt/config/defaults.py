@@ -98,7 +98,7 @@ def _add_data(cfg: CfgNode) -> None:
     cfg.INPUT.DEGRADE = 0.0  # the chance of each of greyscale, blur and noise
     cfg.INPUT.MOSAIC = 0.0  # the share of labelled views that join crops of four images
     cfg.INPUT.PASTE = 0  # a labelled view gets up to this many objects of other images
-    cfg.INPUT.CLOSE_MOSAIC = 0.0  # the last share of a run has no mosaics and no pasting
+    cfg.INPUT.CLOSE_MOSAIC = 0.0  # this last share of a run has no mosaics and no pasting
     cfg.INPUT.REUSE = 1  # how often a stage shows each view, which pays with a frozen backbone
 
 
@@ -107,7 +107,7 @@ def _add_solver(solver: CfgNode) -> None:
     solver.TRUNK_LR_FACTOR = 1.0  # for the pretrained part of the detector; 0 freezes it
     solver.AVERAGE = 0.0  # a stage leaves the mean of the weights over this last share of it
     solver.MINUTES = 0.0  # when set, a short timing turns it into MAX_ITER
-    solver.SPARE_STEPS = 0  # what the time for labelling is worth, to rounds that do not label
+    solver.STAGE_STEPS = []  # what each stage trains for, where that is not its share of MAX_ITER
     solver.ACCUMULATE = 1  # passes that each process splits its share of a batch into
     solver.CHECKPOINT_SECONDS = 120.0  # saves this often, and every CHECKPOINT_PERIOD steps
 

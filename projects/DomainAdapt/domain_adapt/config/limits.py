@@ -42,7 +42,6 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
             "SOLVER.MINUTES",
             "SOLVER.WEIGHT_DECAY",
             "SOLVER.WARMUP_ITERS",
-            "SOLVER.SPARE_STEPS",
             "ADAPT.GUARD.HELD_OUT",
             "ADAPT.LABELLER_IMAGES",
             "ADAPT.LABELLER_SIZE",
@@ -99,6 +98,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         ["INPUT.SOURCE_SIZE"],
     ),
     ("seven sizes above 0", lambda v: len(v) == 7 and min(v) > 0, ["MODEL.SSD.ANCHOR_SIZES"]),
+    ("counts of steps", lambda v: all(int.__int__(n) >= 0 for n in v), ["SOLVER.STAGE_STEPS"]),
     ("one level or more", bool, ["ADAPT.RJCA.IN_FEATURES"]),
 ]
 

@@ -35,6 +35,7 @@ def migrate(settings: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, 
         settings.setdefault("MODEL.PRECISION", "fp32" if str(amp).lower() == "false" else "auto")
     if settings.get("MODEL.META_ARCHITECTURE") == "DUNIT":
         settings["MODEL.META_ARCHITECTURE"] = "JointTranslation"
-    if "SOLVER.MAX_ITER" in settings or "SOLVER.MINUTES" in settings:
-        settings.setdefault("SOLVER.SPARE_STEPS", 0)  # they belong to the budget that is replaced
+    settings.pop("SOLVER.SPARE_STEPS", None)
+    if not settings.keys().isdisjoint(["SOLVER.MAX_ITER", "SOLVER.MINUTES", "ADAPT.STAGES"]):
+        settings.setdefault("SOLVER.STAGE_STEPS", [])  # they belong to the plan that is replaced
     return settings

@@ -72,7 +72,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
     """Indexed by step. An item holds this rank's records of each view.
 
     With INPUT.REUSE, the `distinct` records of a stage form pools, and each pool is shown that many
-    times before the next. `target` lends its colours to ADAPT.TARGET_COLORS.
+    times before the next. `target` lends its colours to ADAPT.TARGET_COLORS. The stage stops at the
+    step `end`.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
         distinct: int = 1,
         target: ImageSet | None = None,
         with_colors: bool = False,
+        end: float = math.inf,
     ) -> None:
         self.views = dict(views)
         self.mosaic, self.paste = cfg.INPUT.MOSAIC, cfg.INPUT.PASTE
@@ -91,9 +93,8 @@ class TrainingBatches(Dataset[dict[str, list[Record]]]):
             self.views["target"] = with_layouts_of(views["source"], views["target"])
             # These crowd the source alone with objects, which alignment would invent in the target.
             self.mosaic = self.paste = 0
-        closing = cfg.INPUT.CLOSE_MOSAIC
-        self.crowded_steps = (1 - closing) * cfg.SOLVER.MAX_ITER if closing else math.inf
-        self.read = DecodedImages(cfg.DATALOADER.CACHE_MB / max(1, _workers(cfg)))
+        self.crowded_steps = end - cfg.INPUT.CLOSE_MOSAIC * cfg.SOLVER.MAX_ITER
+        self.read = DecodedImages(cfg.DATALOADER.CACHE_MB / max(1, count_workers(cfg)))
         self.reuse = cfg.INPUT.REUSE
         self.pool = distinct // math.ceil(distinct / _LARGEST_POOL)
         self.with_colors = with_colors  # the statistics of a crop's whole image
@@ -285,14 +286,14 @@ def _leave_signals_to_the_trainer(worker: int) -> None:
         threading.Thread(target=wait_for_the_parent, daemon=True).start()
 
 
-def _workers(cfg: CfgNode) -> int:
+def count_workers(cfg: CfgNode) -> int:
     if cfg.DATALOADER.AUTO_WORKERS:
         return host.choose_workers(torch.device(cfg.MODEL.DEVICE))
     return cfg.DATALOADER.NUM_WORKERS
 
 
 def load(cfg: CfgNode, batches: Dataset[Any], indices: Sequence[int]) -> Iterator[Any]:
-    workers = _workers(cfg)
+    workers = count_workers(cfg)
     loader = DataLoader(
         batches,
         batch_size=None,

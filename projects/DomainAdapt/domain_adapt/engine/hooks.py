@@ -1,25 +1,20 @@
-"""What happens between steps: saving, stopping, scoring and showing progress."""
+"""What happens between steps: saving, stopping and scoring."""
 
 import logging
 import signal
 import threading
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.engine import HookBase
-from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
-from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter, get_event_storage
 
 from ..checkpoint.weights import write_checkpoint
 from ..errors import StoppedError
 from ..modeling.ranks import sum_over_ranks
-from ..modeling.terms import ACCURACY
-from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -79,46 +74,3 @@ class PeriodicScoring(HookBase):
             self.trainer.model.train()
             self.trainer.storage.put_scalars(smoothing_hint=False, **scores)
             logger.info("  ".join(f"{name} {value:.1f}" for name, value in scores.items()))
-
-
-class ProgressPrinter(EventWriter):
-    """One line of progress, with the time left in the whole run."""
-
-    def __init__(self, trainer: Trainer, total_steps: int, later_work: float) -> None:
-        """`later_work` is the later stages' cost, in steps of this stage."""
-        self.name, self.steps = trainer.name, trainer.steps
-        self.total_steps = total_steps
-        self.later_work = later_work
-        self._first_step = self._printed = trainer.next_step
-        self._started = time.perf_counter()
-
-    def write(self) -> None:
-        storage = get_event_storage()
-        done = min(storage.iter + 1, self.steps.stop)
-        if done == self._printed or "total_loss" not in storage.histories():
-            return
-        loss = storage.history("total_loss").avg(done - self._printed)
-        accuracies = ", ".join(
-            f"{name.removeprefix(ACCURACY)} {history.avg(done - self._printed):.2f}"
-            for name, history in storage.histories().items()
-            if name.startswith(ACCURACY)
-        )
-        self._printed = done
-        pace = (time.perf_counter() - self._started) / (done - self._first_step)
-        left = timedelta(seconds=round(pace * (self.steps.stop - done + self.later_work)))
-        line = "%s  step %d/%d  loss %.3f  %.2f s a step  %s left"
-        line += accuracies and f"  discriminators' accuracy: {accuracies}"
-        logger.info(line, self.name, done, self.total_steps, loss, pace, left)
-
-
-def metric_writers(
-    trainer: Trainer, metrics: Path, tensorboard: Path, total_steps: int, later_work: float
-) -> HookBase:
-    """To the terminal, metrics.json and TensorBoard, which forgets a stopped run's last steps."""
-    period = max(1, min(20, total_steps // 10))
-    writers = [
-        ProgressPrinter(trainer, total_steps, later_work),
-        JSONWriter(str(metrics), period),
-        TensorboardXWriter(str(tensorboard), period, purge_step=trainer.next_step),
-    ]
-    return PeriodicWriter(writers, period)

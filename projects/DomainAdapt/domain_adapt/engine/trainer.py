@@ -67,6 +67,7 @@ class Trainer(TrainerBase):
             distinct=max(1, len(steps) * cfg.SOLVER.IMS_PER_BATCH // cfg.INPUT.REUSE),
             target=require_view(sets, "target") if cfg.ADAPT.TARGET_COLORS else None,
             with_colors=any(term.needs_colors for term in model.terms.values()),
+            end=steps.stop,
         )
         self.next_step = steps.start
         self.skipped_steps = 0

@@ -27,7 +27,7 @@ def detect_in_crops(
     cfg: CfgNode, detector: Detector, images: ImageSet, candidates: np.ndarray
 ) -> np.ndarray:
     """What `detector` finds at the best `candidates` of each image, from all ranks."""
-    detector.eval()
+    detector.frozen()
     candidates = suppress(candidates[candidates["score"] >= _LEAST_SCORE], _SAME_PLACE_IOU)
     starts = np.searchsorted(candidates["image"], np.arange(len(images) + 1))
     own = np.unique(candidates["image"])[comm.get_rank() :: comm.get_world_size()]

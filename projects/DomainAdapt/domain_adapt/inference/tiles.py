@@ -1,6 +1,7 @@
 """Images far larger than the training ones: overlapping tiles, and the whole for large objects."""
 
-from itertools import product
+from collections.abc import Iterable, Iterator
+from itertools import groupby, product
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from ..data.augmentation import inference_scale, is_far_larger
 from ..data.loading import inference_record
 from ..modeling import Detector
 from ..ops.box_fusion import SAME_OBJECT_IOU
+from .cores import map_on_cores
 
 _MOST_TILE_PIXELS = 1600**2  # as the network sees them
 _MOST_IMAGES_A_SIDE = 4
@@ -72,17 +74,33 @@ def detect_image(cfg: CfgNode, detector: Detector, image: Image.Image) -> Instan
 
     large = (whole.pred_boxes.tensor[:, 2:] - whole.pred_boxes.tensor[:, :2]).numpy() > overlap
     parts = [whole[torch.from_numpy(large.any(axis=1))]]
-    for window in _windows(image.size, across * usual, overlap):
+
+    def detect_tile(window: Window) -> Instances:
         tile, own = image.crop(window), cfg
         if across > 1:
             sides = {"INPUT.MIN_SIZE_TEST": round(scale * min(tile.size))}
             own = derive(cfg, sides | {"INPUT.MAX_SIZE_TEST": round(scale * max(tile.size)) + 1})
-        with detector.keeping_more(across**2):
-            parts.append(_placed(_detect(own, detector, tile), window, image.size))
+        return _placed(_detect(own, detector, tile), window, image.size)
+
+    with detector.keeping_more(across**2):
+        windows = _windows(image.size, across * usual, overlap)
+        parts += map_on_cores(detect_tile, windows, cfg.MODEL.DEVICE == "cpu")
     found = Instances.cat(parts)
     return found[
         batched_nms(found.pred_boxes.tensor, found.scores, found.pred_classes, SAME_OBJECT_IOU)
     ]
+
+
+def detect_images(
+    cfg: CfgNode, detector: Detector, images: Iterable[Image.Image]
+) -> Iterator[tuple[Image.Image, Instances]]:
+    """The same for a stream of images. A large one shares its tiles among the cores."""
+
+    def detect(image: Image.Image) -> tuple[Image.Image, Instances]:
+        return image, detect_image(cfg, detector, image)
+
+    for are_large, alike in groupby(images, lambda image: needs_tiles(cfg, image.size)):
+        yield from map_on_cores(detect, alike, cfg.MODEL.DEVICE == "cpu" and not are_large)
 
 
 def _placed(found: Instances, window: Window, size: tuple[int, int]) -> Instances:

@@ -45,7 +45,7 @@ class TrainedTranslator:
             mend = "Give the translator.pth of a run that trained one."
             raise InputError(f"{weights.origin} holds no translator. {mend}")
         cfg = derive(default_config(), weights.settings | (overrides or {}), weights.origin)
-        detector = build_model(cfg, weights.class_names, weights).detector.eval()
+        detector = build_model(cfg, weights.class_names, weights).detector.frozen()
         network = look_up("ADAPT.TRANSLATOR", cfg.ADAPT.TRANSLATOR, TRANSLATIONS).network(cfg)
         network.to(cfg.MODEL.DEVICE, memory_format=torch.channels_last).eval()
         network.load_state_dict(weights.translator)
@@ -113,7 +113,7 @@ class LearntTranslator(ImageTranslator):
     """In a random style, and without instances: their path tints what it draws, and a detector that
     trains on the result would learn to look for the tint."""
 
-    needs_training = True
+    needs_training = is_thread_safe = True
 
     def __init__(self, cfg: CfgNode, target: ImageSet, trained: Weights) -> None:
         super().__init__(cfg, target, trained)

@@ -1,6 +1,7 @@
 """A translator redraws an image in the look of another domain, and moves nothing in it."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
@@ -19,12 +20,14 @@ from ..data.formats.coco import as_coco
 from ..data.image_set import ImageSet
 from ..files import as_json
 from ..outputs import Outputs
+from .cores import map_on_cores
 
 TRANSLATOR_REGISTRY = Registry("TRANSLATOR")  # an entry is called as entry(cfg, target, trained)
 
 
 class ImageTranslator:
     needs_training: ClassVar = False  # by an earlier stage, whose model has a `translator` module
+    is_thread_safe: ClassVar = False  # so that each core can redraw an image
     domains: ClassVar = 1  # the looks that `each_domain` draws
 
     def __init__(self, cfg: CfgNode, target: ImageSet, trained: Weights | None) -> None:
@@ -63,10 +66,13 @@ def translate_set(
     images: ImageSet,
     folder: Path,
     *,
+    at_once: bool,
     samples: int = 1,
     seed: int = 0,
 ) -> list[list[Path]]:
-    """Writes images/ and, last of all and for a labelled set, annotations.json. Ranks share the work.
+    """Writes images/ and, last of all and for a labelled set, annotations.json.
+
+    The ranks share the images. With `at_once`, so do the cores.
 
     Returns:
         Each image's `samples` translations.
@@ -74,10 +80,14 @@ def translate_set(
     files, outputs = translated_files(images, folder, samples), Outputs(folder, "translate")
     share = range(comm.get_rank(), len(images), comm.get_world_size())
     hidden = None if comm.is_main_process() else True  # None: only when not on a terminal
-    for index in tqdm(share, "Translating", leave=False, disable=hidden):
+
+    def write(index: int) -> None:
         results = translate(images.image(index), image_rng(seed, index))
         for file, result in zip(files[index], results, strict=True):
             outputs.write(file, encode_image(result, file.suffix, quality=95))
+
+    done = map_on_cores(write, share, at_once)
+    deque(tqdm(done, "Translating", len(share), False, disable=hidden), maxlen=0)
     comm.synchronize()
     if images.class_names and comm.is_main_process():
         names = [file.relative_to(folder).as_posix() for copies in files for file in copies]

@@ -32,11 +32,13 @@ def iou(boxes: Tensor, anchors: Tensor) -> Tensor:
     return shared / (area(boxes)[:, :, None] + area(anchors) - shared)
 
 
-def paired_iou(first: Tensor, second: Tensor) -> Tensor:
-    """Of each box with the one in its place: (..., 4) twice to (...)."""
-    near, far = first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:])
-    shared = (far - near).clamp(min=0).prod(dim=-1)
-    return shared / (area(first) + area(second) - shared)
+def paired_overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The IoU and the GIoU of each box with the one in its place: (..., 4) twice to (...)."""
+    low, high = first.minimum(second), first.maximum(second)
+    width, height = (low[..., 2:] - high[..., :2]).clamp(min=0).unbind(-1)
+    union = area(first) + area(second) - width * height
+    iou, hull = width * height / union, area(torch.cat([low[..., :2], high[..., 2:]], dim=-1))
+    return iou, iou - 1 + union / hull
 
 
 def deltas_between(anchors: Tensor, boxes: Tensor, weights: Sequence[float]) -> Tensor:

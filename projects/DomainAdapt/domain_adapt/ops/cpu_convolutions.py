@@ -63,6 +63,14 @@ def _winograd_pays(maps: Tensor, weight: Tensor) -> bool:
     return (channels >= 128 and tiles >= 32) or (channels >= 64 and tiles >= 150)
 
 
+def suits_winograd(
+    maps: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
+) -> bool:
+    shape = weight.shape[2:], _pair(stride), _pair(dilation), groups
+    is_plain = shape == ((3, 3), (1, 1), (1, 1), 1) and _pair(padding) in ((0, 0), (1, 1))
+    return is_plain and _winograd_pays(maps, weight)
+
+
 def _product_pays(maps: Tensor, weight: Tensor, dilation: Any, groups: int) -> bool:
     plain = _pair(dilation) == (1, 1) and groups == 1 and weight.shape[2] > 1
     large = min(weight.shape[:2]) >= 64 and maps[:, 0].numel() >= 2500
@@ -80,8 +88,7 @@ def _conv2d(
 ) -> Tensor:
     if not isinstance(padding, str):
         stride, padding, dilation = map(_pair, (stride, padding, dilation))
-        plain_3x3 = (weight.shape[2:], stride, dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
-        if plain_3x3 and padding in ((0, 0), (1, 1)) and _winograd_pays(input, weight):
+        if suits_winograd(input, weight, stride, padding, dilation, groups):
             return WinogradConv.apply(input, weight, bias, padding[0])
         if _product_pays(input, weight, dilation, groups):
             return _DirectConv.apply(

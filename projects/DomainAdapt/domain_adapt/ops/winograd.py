@@ -62,7 +62,7 @@ def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
     return (matrix @ tiles.reshape(matrix.shape[1], -1)).view(len(matrix), -1, tiles.shape[-1])
 
 
-def _kernels(weight: Tensor) -> Tensor:
+def winograd_kernels(weight: Tensor) -> Tensor:
     return _transform(_KERNEL, weight.permute(2, 3, 0, 1))
 
 
@@ -73,22 +73,25 @@ def stock_backward(ctx: Any, grad: Tensor, shape: Sequence[Any]) -> tuple[Tensor
     )
 
 
+def convolve(maps: Tensor, kernels: Tensor, bias: Tensor | None, border: int) -> Tensor:
+    count, (height, width) = len(maps), (side + 2 * border - 2 for side in maps.shape[2:])
+    inputs = _tiles(_pad_to_tiles(maps, border, (height, width)), 6)
+    padded = maps.new_empty(count, inputs.shape[3] * 4, inputs.shape[4] * 4, kernels.shape[1])
+    for source, result in _chunks(inputs, _tiles(padded, 4)):
+        products = _transform(_INPUT, source) @ kernels.mT
+        if bias is not None:
+            products[7] += bias  # _OUTPUT's column 7 is all ones
+        result.copy_(_transform(_OUTPUT, products).view(result.shape))
+    cropped = padded[:, :height, :width].contiguous()
+    return cropped.permute(0, 3, 1, 2).detach()  # not a view, so in-place ReLU may follow
+
+
 class WinogradConv(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, border: int) -> Tensor:
-        count, (height, width) = len(maps), (side + 2 * border - 2 for side in maps.shape[2:])
         ctx.border = border
-        kernels = _kernels(weight)
         ctx.save_for_backward(maps, weight)  # the kernels are four times its size
-        inputs = _tiles(_pad_to_tiles(maps, border, (height, width)), 6)
-        padded = maps.new_empty(count, inputs.shape[3] * 4, inputs.shape[4] * 4, len(weight))
-        for source, result in _chunks(inputs, _tiles(padded, 4)):
-            products = _transform(_INPUT, source) @ kernels.mT
-            if bias is not None:
-                products[7] += bias  # _OUTPUT's column 7 is all ones
-            result.copy_(_transform(_OUTPUT, products).view(result.shape))
-        cropped = padded[:, :height, :width].contiguous()
-        return cropped.permute(0, 3, 1, 2).detach()  # not a view, so in-place ReLU may follow
+        return convolve(maps, winograd_kernels(weight), bias, border)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -96,7 +99,7 @@ class WinogradConv(torch.autograd.Function):
         if torch.is_grad_enabled():  # a second derivative is wanted, and what follows has none
             shape = (1, 1), (ctx.border,) * 2, (1, 1), False, (0, 0), 1
             return *stock_backward(ctx, grad, shape), None
-        kernels = _kernels(weight)
+        kernels = winograd_kernels(weight)
         for_maps, for_weight, for_bias, _ = ctx.needs_input_grad
         border, size = ctx.border, grad.shape[2:]
         padded = _pad_to_tiles(maps, border, size)

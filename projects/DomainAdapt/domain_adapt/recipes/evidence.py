@@ -43,6 +43,7 @@ class Evidence:
         self.source = source.sample(source_images(state) * count)
         self.target = views.get("target", source).sample(count)
         self.on_source, self.on_target = cache(self._on_source), cache(self._on_target)
+        self.agreement = cache(self._agreement)
         self._built: dict[str, Trained] = {}
 
     def _detector(self, name: str) -> Trained:
@@ -62,7 +63,7 @@ class Evidence:
     def source_ap50(self, name: str) -> float:
         return self.source_score(name)(np.arange(len(self.source)))
 
-    def agreement(self, before: str, after: str) -> tuple[float, float] | None:
+    def _agreement(self, before: str, after: str) -> tuple[float, float] | None:
         """The gain in AP50 against the best outside labeller's boxes, and its error."""
         state, labels = self._state, self._state.outside_labels
         if not labels or state.guards_its_start or (labels["ap50"] < KNOWS_A_CLASS).all():
@@ -79,13 +80,16 @@ class Evidence:
         old, new = (score_on(images, table, "AP50") for table in tables)
         return gain_with_error(old, new, len(rows))
 
-    def most_changed(self, before: str, after: str) -> ImageSet:
-        """The target images with the most confident detections that only one of the two has."""
+    def most_changed(self, before: str, after: str) -> tuple[ImageSet, dict[str, np.ndarray]]:
+        """The target images with the most confident detections that only one of the two has, and
+        each one's detections in them."""
         old, new = (self.on_target(name).confident for name in (before, after))
         same = find_overlaps(old, new, 0.5)
         alone = np.delete(old, same.detection)["image"], np.delete(new, same.truth)["image"]
         counts = np.bincount(np.concatenate(alone), minlength=len(self.target))
-        return self.target.take(np.argsort(-counts, kind="stable")[:_SHOWN])
+        rows = np.argsort(-counts, kind="stable")[:_SHOWN]
+        found = {name: take_images(self.on_target(name).found, rows) for name in (before, after)}
+        return self.target.take(rows), found
 
     def shift(self, name: str) -> float:
         """The detector's confidence on the target, over that on the source."""

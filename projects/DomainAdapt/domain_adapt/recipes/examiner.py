@@ -2,7 +2,6 @@
 start, the matching of its classes, and the run."""
 
 import logging
-import time
 from functools import cache
 
 import numpy as np
@@ -28,7 +27,6 @@ def examined_count(cfg: CfgNode) -> int:
 class Examiner:
     def __init__(self, cfg: CfgNode, data: RunData) -> None:
         self._cfg, self.data = cfg, data
-        self.seconds = 0.0  # spent so far, which the budget pays for
         self.known = data.views["source"].sample_every_class(examined_count(cfg))
         self.labeller, self.ap50 = cache(self._labeller), cache(self._ap50)
         self.can_have = cache(self._can_have)
@@ -53,8 +51,7 @@ class Examiner:
         )
         if is_named and self.data.source_is_model_labelled:
             return np.full(len(names), 100.0)  # a weaker model's labels could only fail it wrongly
-        started, ap50 = time.perf_counter(), labeller.examine(self.known)
-        self.seconds += time.perf_counter() - started
+        ap50 = labeller.examine(self.known)
         if not np.isnan(ap50).any():
             logger.info("AP50 of %s on the source: %s.", labeller.name, figures(names, ap50))
         if len(unknown := names[ap50 < KNOWS_A_CLASS]):

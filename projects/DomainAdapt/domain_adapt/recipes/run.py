@@ -1,6 +1,7 @@
 """A whole run: resolve its config, plan, go through its stages, and score."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -14,16 +15,17 @@ from ..checkpoint.building import Trained, build_model, without_terms
 from ..checkpoint.weights import Weights
 from ..config.io import derive
 from ..logs import logging_to_file
-from .budget import steps_within
+from .budget import Budget
 from .examiner import Examiner
 from .outside_labellers import OutsideLabellers
 from .resolving import resolve
 from .results import write_results
 from .run_data import RunData, describe
 from .run_folder import RunFolder
-from .schedule import divide_steps
-from .stages import list_stages
+from .schedule import divide_steps, steps_by_stage
+from .stages import Stage, list_stages
 from .state import GIVEN, RunState
+from .timing import timed
 
 logger = logging.getLogger(__name__)
 _FEWEST_VIEWS = 600
@@ -36,7 +38,8 @@ class Run:
     def __init__(
         self, cfg: CfgNode, resume: bool = False, data: RunData | Examiner | None = None
     ) -> None:
-        self.resume = resume
+        self.resume, self._started = resume, time.monotonic()
+        self._budget: Budget | None = None
         self.folder = RunFolder(cfg.OUTPUT_DIR)
         self.folder.require_writable(resume)
         self.cfg, self._examiner, given = resolve(cfg, resume, data)
@@ -58,12 +61,15 @@ class Run:
 
     def new_state(self, cfg: CfgNode) -> RunState:
         given = [*self._given], [*self._given]
-        return RunState(
-            cfg, self.data, self.folder, self.initial, self._outside, _prepare_run, *given
-        )
+        parts = cfg, self.data, self.folder, self.initial, self._outside, _prepare_run
+        return RunState(*parts, *given, stage_steps=steps_by_stage(cfg))
 
-    def execute(self) -> tuple[RunState, dict[str, Any]]:
-        """Does what is left to do. Returns the last state, and the content of results.json."""
+    def execute(self, started: float | None = None) -> tuple[RunState, dict[str, Any]]:
+        """Does what is left to do. Returns the last state, and the content of results.json.
+
+        Args:
+            started: the time.monotonic() from which SOLVER.MINUTES count, if not this run's making.
+        """
         host.keep_freed_memory()
         torch.backends.cudnn.benchmark = self.cfg.CUDNN_BENCHMARK
         with ExitStack() as stack:
@@ -71,15 +77,30 @@ class Run:
                 stack.enter_context(self.folder.locked())
                 self.folder.require_writable(self.resume)  # again, now that nothing else can write
                 start_log = stack.enter_context(logging_to_file(self.folder.path / "log.txt"))
-            state = self.new_state(self._plan())
+            state = self.new_state(self._plan(started or self._started))
             if comm.is_main_process():
                 start_log()  # only the plan marks the folder's files as ours
-            for stage in list_stages(state.cfg, state.cfg.SOLVER.MAX_ITER):
-                if stage.slot.name not in state.spent:
+            stages = list_stages(state.cfg, state.cfg.SOLVER.MAX_ITER)
+            for position, stage in enumerate(stages):
+                if stage.slot.name in state.spent:
+                    continue
+                if stage.trains and self._budget:
+                    self._train_in_time(self._budget, stages[position:], state)
+                else:
                     stage.run(state)
             return state, write_results(state)
 
-    def _plan(self) -> CfgNode:
+    def _train_in_time(self, budget: Budget, remaining: list[Stage], state: RunState) -> None:
+        """Plans the rest of the run again, saves that, and runs the first stage. A resumed run has
+        no budget, and follows what was saved."""
+        state.stage_steps, state.deadline = budget.stage_steps(remaining, state), budget.deadline
+        if comm.is_main_process():
+            cfg = derive(state.cfg, {"SOLVER.STAGE_STEPS": state.stage_steps})
+            self.folder.revise_plan(cfg)
+            self.folder.save_config(cfg)
+        budget.record(remaining[0], state, timed(lambda: remaining[0].run(state)))
+
+    def _plan(self, started: float) -> CfgNode:
         """The config with its budget in steps. It is saved, and with the seed it fixes the run."""
         cfg, fingerprints = self.cfg, self.data.fingerprints()
         for view, images in self.data.views.items():
@@ -89,9 +110,10 @@ class Run:
         else:
             if minutes := cfg.SOLVER.MINUTES:
                 logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
-                stages = list_stages(cfg, _LONG_RUN)
-                seconds = 60 * minutes - self._examiner.seconds
-                cfg = derive(cfg, steps_within(seconds, stages, self.new_state(cfg)))
+                stages, deadline = list_stages(cfg, _LONG_RUN), started + 60 * minutes
+                self._budget = Budget(deadline, stages, self.new_state(cfg))
+                steps = self._budget.total_steps(self.new_state(cfg))
+                cfg = derive(cfg, {"SOLVER.MINUTES": 0.0, "SOLVER.MAX_ITER": steps})
             if comm.is_main_process():
                 self.folder.save_plan(cfg, minutes, fingerprints)
         if comm.is_main_process():

@@ -83,6 +83,9 @@ class RunFolder:
         plan = {"minutes": minutes, "data": fingerprints, "config": portable_settings(cfg)}
         write_json(self.plan, {"format_version": FORMAT_VERSION, **plan})
 
+    def revise_plan(self, cfg: CfgNode) -> None:
+        write_json(self.plan, read_json(self.plan) | {"config": portable_settings(cfg)})
+
     def save_config(self, cfg: CfgNode) -> None:
         write_text(self.config, to_yaml(portable_settings(cfg)))
 
@@ -98,7 +101,7 @@ class RunFolder:
         kept = [key for key in then if key not in stock and key not in plan["config"]]
         if cfg.SOLVER.MINUTES and plan["minutes"] == cfg.SOLVER.MINUTES:
             kept += ["SOLVER.MINUTES", "SOLVER.MAX_ITER"]
-        kept = [key for key in [*kept, "SOLVER.SPARE_STEPS"] if not key.startswith(_FREE_KEYS)]
+        kept = [key for key in [*kept, "SOLVER.STAGE_STEPS"] if not key.startswith(_FREE_KEYS)]
         cfg = derive(cfg, {key: then[key] for key in kept})
         now = defaults | portable_settings(cfg)
         if cfg.SOLVER.MINUTES:

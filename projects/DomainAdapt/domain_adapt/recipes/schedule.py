@@ -8,6 +8,7 @@ from detectron2.utils import comm
 
 from ..config.io import derive, pairs
 from ..config.limits import check_limits, check_stages
+from ..errors import InputError
 
 BURN_IN = "burn-in"  # the stage that a user's own detector makes needless
 
@@ -16,6 +17,7 @@ BURN_IN = "burn-in"  # the stage that a user's own detector makes needless
 class Slot:
     """One entry of ADAPT.STAGES, with its part of the budget."""
 
+    position: int
     name: str
     cfg: CfgNode
     share: float
@@ -43,5 +45,14 @@ def divide_steps(cfg: CfgNode, total_steps: int) -> list[Slot]:
         check_limits(own)
         if spare := -own.SOLVER.IMS_PER_BATCH % (comm.get_world_size() * own.SOLVER.ACCUMULATE):
             own = derive(own, {"SOLVER.IMS_PER_BATCH": own.SOLVER.IMS_PER_BATCH + spare})
-        slots.append(Slot(name, own, float(shares[index]), steps))
+        slots.append(Slot(index, name, own, float(shares[index]), steps))
     return slots
+
+
+def steps_by_stage(cfg: CfgNode) -> list[int]:
+    """What each entry of ADAPT.STAGES trains for."""
+    shares = [len(slot.steps) for slot in divide_steps(cfg, cfg.SOLVER.MAX_ITER)]
+    steps = list(cfg.SOLVER.STAGE_STEPS) or shares
+    if [*map(bool, steps)] != [*map(bool, shares)]:
+        raise InputError(f"SOLVER.STAGE_STEPS must be empty, or like {shares}, not {steps}.")
+    return steps

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -43,8 +42,7 @@ def run_from_the_better(small: CfgNode, pretrained: CfgNode, resume: bool) -> Ru
     is_better, can_teach = ap50.mean() >= KNOWS_A_CLASS, ap50.max() >= good
     if is_better and ap50.min() < good and cfg.MODEL.DEVICE == "cpu":  # a GPU teaches it the rest
         logger.info("It knows some classes poorly, so the small detector gets a short trial.")
-        started, rival = time.perf_counter(), _trial(cfg, examiner)[present]
-        examiner.seconds += time.perf_counter() - started
+        rival = _trial(cfg, examiner)[present]
         message = "AP50 on the source: %.0f pretrained, %.0f for the small detector after a trial."
         logger.info(message, ap50.mean(), rival.mean())
         is_better, can_teach = ap50.mean() >= rival.mean(), (ap50 >= rival).any()

@@ -18,7 +18,7 @@ from .fitting_pretrained import is_pretrained
 from .outside_labellers import OutsideLabellers
 from .run_data import RunData
 from .run_folder import Arrays, RunFolder
-from .schedule import BURN_IN
+from .schedule import BURN_IN, Slot
 
 GIVEN = "the given detector"  # beside the stages' names, which have no spaces
 _MOST_HELD_OUT = 0.1  # of the source's images that have objects
@@ -53,10 +53,12 @@ class RunState:
     first_steps: dict[str, int] = field(default_factory=dict)
     labellers: dict[str, None] = field(default_factory=dict)
     most_changed: ImageSet | None = None
+    found_there: dict[str, np.ndarray] = field(default_factory=dict)  # by detector
     tested: dict[str, np.ndarray] = field(default_factory=dict)  # detections in the first test set
     verdict: dict[str, str] = field(default_factory=dict)
     has_seen_target: bool = False
-    extra_steps: int = 0  # taken so far in place of labelling
+    stage_steps: list[int] = field(default_factory=list)  # by slot; a budget revises those to come
+    deadline: float | None = None  # a time.monotonic(), where the budget is in minutes
     spent: set[str] = field(default_factory=set)  # slots whose budget went to something else
     round: Round | None = None
     outside_labels: Arrays | None = None  # their `ap50`, the target's `rows`, and each one's table
@@ -81,6 +83,10 @@ class RunState:
         cfg = derive(self.cfg, changes)
         model = build_model(without_terms(cfg), self.data.class_names, self.weights(name))
         return Trained(cfg, model.detector, self.data.class_names)
+
+    def steps_of(self, slot: Slot) -> range:
+        start = sum(self.stage_steps[: slot.position])
+        return range(start, start + self.stage_steps[slot.position])
 
     @property
     def before(self) -> str | None:

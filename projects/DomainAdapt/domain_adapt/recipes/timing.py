@@ -3,19 +3,22 @@
 import statistics
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
 from ..config.io import flatten
+from ..data.loading import count_workers
 from ..engine.trainer import Trainer
-from ..inference.detecting import detection_table
+from ..inference.detecting import AUGMENTED_SCALE, detection_table
 from .fitting_pretrained import is_pretrained
 from .state import RunState
 
-_TIMED_STEPS = range(2, 20)  # the fewest and the most
+_MOST_TIMED_STEPS = 200
+_PREFETCHED = 2  # batches a worker, in PyTorch's loader
+_TIMED_ON_A_GPU = 32  # images
 _FREE_KEYS = {  # they do not change what a step costs
     "ADAPT.TARGET_COLORS",
     "ADAPT.TRANSLATED_SOURCE",
@@ -25,9 +28,9 @@ _FREE_KEYS = {  # they do not change what a step costs
 
 
 def timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
+    started = time.monotonic()
     work()
-    return time.perf_counter() - started
+    return time.monotonic() - started
 
 
 class Timings:
@@ -48,31 +51,40 @@ class Timings:
         return self._paces[work]
 
     @cached_property
-    def augmented_detection(self) -> float:
-        """A target image's plain pass and its test-time augmentation."""
-        trained, target = (
-            self.rehearsal.detector(one_pass=True),
-            self.rehearsal.data.require("target"),
-        )
-        images = target.sample((1 if is_pretrained(trained.cfg) else 4) * comm.get_world_size())
+    def building(self) -> float:
+        """Of a detector, from its weights."""
+        return timed(lambda: self.rehearsal.detector(one_pass=True))
 
-        def detect() -> None:
-            for augmented in False, True:
-                detection_table(trained.cfg, trained.detector, images, augmented=augmented)
-
+    @cached_property
+    def detection(self) -> float:
+        """A plain pass over an image."""
+        trained, views = self.rehearsal.detector(one_pass=True), self.rehearsal.data.views
+        on_a_cpu = trained.cfg.MODEL.DEVICE == "cpu"
+        count = (2 if is_pretrained(trained.cfg) else 4) if on_a_cpu else _TIMED_ON_A_GPU
+        images = views.get("target", views["source"]).sample(count * comm.get_world_size())
+        detect = partial(detection_table, trained.cfg, trained.detector, images)
         return min(timed(detect), timed(detect)) / len(images)  # the first also builds kernels
+
+    @property
+    def augmented_detection(self) -> float:
+        """That pass, and its test-time augmentation."""
+        return self.detection * (1 + AUGMENTED_SCALE**2)
 
 
 def seconds_a_step(trainer: Trainer, allowance: float) -> float:
-    durations: list[float] = []
+    """The first step builds kernels, and meanwhile the workers get batches ahead. So steps count
+    only once those are used up, and by their mean: workers deliver in bursts."""
+    workers = count_workers(trainer.cfg)
+    skipped, durations = 1 + _PREFETCHED * workers, []
     with EventStorage() as trainer.storage:
-        for step in trainer.steps[-_TIMED_STEPS.stop :]:  # where every term is on
+        for step in trainer.steps[-_MOST_TIMED_STEPS:]:  # where every term is on
             trainer.iter = step
             durations.append(timed(trainer.run_step))
-            enough = len(durations) > _TIMED_STEPS.start and sum(durations) > allowance
+            counted = durations[skipped:]
+            enough = len(counted) >= max(2, workers) and sum(durations[1:]) > allowance
             if comm.all_gather(enough)[0]:
                 break
-        pace = statistics.median(durations[1:])  # the first step also builds kernels
+        pace = statistics.mean(counted)
         if (reuse := trainer.cfg.INPUT.REUSE) > 1:  # a frozen backbone remembers each view
             again = timed(lambda: trainer.learn_from(trainer.batches[step]))
             pace = (pace + (reuse - 1) * again) / reuse

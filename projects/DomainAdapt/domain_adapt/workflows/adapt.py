@@ -1,6 +1,7 @@
 """`domainadapt adapt`: writes a config, and runs what train_net.py runs."""
 
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,16 +53,19 @@ def adapt(
     classes: Sequence[str] | None = None,
     labeller: PathLike | Sequence[PathLike] | None = None,
     opts: Sequence[Any] = (),
+    started: float | None = None,
 ) -> dict[str, Any]:
     """Trains a detector on one `source` or several, for the images of `target`, into `output`.
 
     With no source, `weights`, `labelled_target` or `classes` says what to find.
     `method` is `auto` by default, unless `config_file` has a method of its own.
+    `minutes` count from this call, or from the time.monotonic() that is `started`.
 
     Returns:
         {"before": scores, "after": scores} on `test`; None where there is nothing to score.
         Its "verdict" says whether the run helped, as far as that shows without labels.
     """
+    started = started or time.monotonic()
     if not (target and output):
         raise InputError("adapt needs a target and an output.")
     require_choice("--method", DEFAULT_METHOD if method is None else method, METHODS)
@@ -107,9 +111,12 @@ def adapt(
         weights or config_file or not all(str(k).startswith(_FOR_ANY) for k in opts[::2])
     )
     if names_a_detector or not cfg.ADAPT.PRETRAINED:
-        return _finish(Run(cfg, resume), method or (DEFAULT_METHOD if cfg.ADAPT.SELECT else None))
+        method = method or (DEFAULT_METHOD if cfg.ADAPT.SELECT else None)
+        return _finish(Run(cfg, resume), started, method)
     pretrained = load_config(PRETRAINED_DETECTOR, ["MODEL.WEIGHTS", cfg.ADAPT.PRETRAINED])
-    return _finish(run_from_the_better(cfg, configured(pretrained), resume), DEFAULT_METHOD)
+    return _finish(
+        run_from_the_better(cfg, configured(pretrained), resume), started, DEFAULT_METHOD
+    )
 
 
 def _detector(
@@ -141,13 +148,13 @@ def _names(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     return tuple(map(str, [given] if isinstance(given, PathLike) else given))
 
 
-def train(cfg: CfgNode, resume: bool = False) -> dict[str, Any]:
+def train(cfg: CfgNode, resume: bool = False, started: float | None = None) -> dict[str, Any]:
     """Runs a config to the end."""
-    return _finish(Run(cfg, resume))
+    return _finish(Run(cfg, resume), started)
 
 
-def _finish(run: Run, method: str | None = None) -> dict[str, Any]:
-    state, results = run.execute()
+def _finish(run: Run, started: float | None, method: str | None = None) -> dict[str, Any]:
+    state, results = run.execute(started)
     if comm.is_main_process():
         report = write_report(state, results, method)
         logger.info("Detector: %s\nReport: %s", state.folder.final_model, report)

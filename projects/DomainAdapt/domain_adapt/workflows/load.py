@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+from detectron2.structures import Instances
 from PIL import Image
 
 from ..checkpoint.building import Trained
@@ -14,7 +15,7 @@ from ..config.io import merge_opts
 from ..data.images import as_upright_rgb, read_image
 from ..errors import InputError
 from ..evaluation.operating_point import stored_thresholds
-from ..inference.tiles import detect_image
+from ..inference.tiles import detect_images
 from .options import PathLike, threshold_options
 
 AnyImage = PathLike | Image.Image | np.ndarray
@@ -35,6 +36,7 @@ class Found:
 class LoadedDetector:
     def __init__(self, trained: Trained) -> None:
         self._trained = trained
+        trained.detector.frozen()
         self.class_names = list(trained.class_names)
         self.thresholds = stored_thresholds(trained.cfg, trained.class_names)
 
@@ -46,9 +48,12 @@ class LoadedDetector:
 
     def __call__(self, images: Any) -> Any:
         """Takes a path, a PIL image or an RGB array. A list gives a list."""
-        if isinstance(images, list | tuple):
-            return [self(image) for image in images]
-        found = detect_image(self._trained.cfg, self._trained.detector, _as_image(images))
+        if not isinstance(images, list | tuple):
+            return self([images])[0]
+        results = detect_images(self._trained.cfg, self._trained.detector, map(_as_image, images))
+        return [self._over_the_thresholds(found) for _, found in results]
+
+    def _over_the_thresholds(self, found: Instances) -> Found:
         scores, labels = found.scores.numpy(), found.pred_classes.numpy()
         rows = np.flatnonzero(scores >= self.thresholds[labels])
         rows = rows[np.argsort(-scores[rows], kind="stable")]

@@ -27,7 +27,7 @@ from ..evaluation.operating_point import stored_thresholds
 from ..files import as_json
 from ..inference.detecting import detect_all
 from ..inference.detections import tabulate_instances
-from ..inference.tiles import detect_image
+from ..inference.tiles import detect_images
 from ..outputs import Outputs
 from ..recipes.run_data import read_options
 from .labels import write_labels
@@ -127,7 +127,7 @@ def _videos(inputs: ImageSet, folder: Path) -> dict[str, tuple[Path, Path]]:
 
 
 def _annotate(trained: Trained, video: str, outputs: Outputs, copy: Path, listing: Path) -> None:
-    """One frame at a time, so that memory does not grow with the video's length."""
+    """A few frames at a time, so that memory does not grow with the video's length."""
     thresholds, rate = stored_thresholds(trained.cfg, trained.class_names), frame_rate(video)
     size = next(every_frame(video)).size
     with (
@@ -136,10 +136,8 @@ def _annotate(trained: Trained, video: str, outputs: Outputs, copy: Path, listin
         video_writer(partial_copy, rate, size) as writer,
         partial_listing.open("wb") as lines,
     ):
-        for number, frame in enumerate(
-            tqdm(every_frame(video), "Frames", leave=False, disable=None)
-        ):
-            found = detect_image(trained.cfg, trained.detector, frame)
+        frames = detect_images(trained.cfg, trained.detector, every_frame(video))
+        for number, (frame, found) in enumerate(tqdm(frames, "Frames", leave=False, disable=None)):
             picture = draw_detections(frame, found, trained.class_names, thresholds)
             writer.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
             sure = tabulate_instances(number, found)

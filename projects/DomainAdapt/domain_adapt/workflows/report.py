@@ -13,7 +13,6 @@ from ..evaluation.evaluators import in_classes_of
 from ..evaluation.operating_point import stored_thresholds
 from ..evaluation.overlaps import find_overlaps
 from ..files import read_json, replacing
-from ..inference.tiles import detect_image
 from ..inference.translators import image_rng
 from ..modeling.terms import ACCURACY
 from ..recipes.state import GIVEN, RunState
@@ -38,7 +37,7 @@ def write_report(run: RunState, results: dict[str, Any], method: str | None) -> 
         verdict=run.verdict,
         method=method,
         cfg=run.cfg,
-        steps=run.cfg.SOLVER.MAX_ITER + run.extra_steps,
+        steps=sum(run.stage_steps),
         stages=list(run.first_steps),
         labellers=run.labellers,
         views=run.data.views,
@@ -62,20 +61,24 @@ def write_report(run: RunState, results: dict[str, Any], method: str | None) -> 
 
 def _examples(run: RunState, images: ImageSet) -> Examples:
     shown = {"before": run.before, "after": run.chosen}
-    models = {name: run.detector(name) for name in filter(None, dict.fromkeys(shown.values()))}
-    examples = {}
+    thresholds = {
+        name: stored_thresholds(run.cfg, run.data.class_names) for name in run.found_there
+    }
+    thresholds[run.chosen] = np.array(run.thresholds)
+    attending = run.detector(run.chosen) if "PatternMatching" in run.cfg.ADAPT.TERMS else None
+    examples: Examples = {}
     for index in range(len(images)):
-        original, drawn = images.image(index), {}
-        for name, own in models.items():
-            found = detect_image(own.cfg, own.detector.eval(), original)
-            thresholds = stored_thresholds(own.cfg, own.class_names)
-            drawn[name] = draw_detections(
-                at_page_size(original), found, own.class_names, thresholds
-            )
-        pictures = {caption: drawn[name] for caption, name in shown.items() if name}
-        if "PatternMatching" in run.cfg.ADAPT.TERMS:
-            pictures["attention"] = draw_attention(models[run.chosen], original)
-        examples[images.name(index)] = {key: picture_url(own) for key, own in pictures.items()}
+        image, pictures = images.image(index), examples.setdefault(images.name(index), {})
+        for caption, name in shown.items():
+            if name:
+                found = run.found_there[name]
+                sure = (found["image"] == index) & (
+                    found["score"] >= thresholds[name][found["label"]]
+                )
+                pictures[caption] = _drawn(image, found[sure], run.data.class_names)
+        if attending:
+            attending.detector.eval()
+            pictures["attention"] = picture_url(draw_attention(attending, image))
     return examples
 
 

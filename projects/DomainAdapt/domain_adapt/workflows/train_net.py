@@ -43,6 +43,7 @@ def train_net(
     machine_rank: int,
     dist_url: str,
     plugins: Sequence[str] = (),
+    started: float | None = None,
 ) -> None:
     load_plugins(plugins)
     cfg = load_config(config_file, opts)
@@ -52,7 +53,7 @@ def train_net(
         own_config = folder.config.resolve() == Path(config_file).resolve()
         if resume or own_config or not cfg.MODEL.WEIGHTS:
             cfg.MODEL.WEIGHTS = str(folder.final_model)
-    work = partial(_score, cfg) if eval_only else partial(_train, cfg, resume)
+    work = partial(_score, cfg) if eval_only else partial(_train, cfg, resume, started)
     launch(
         partial(_with_plugins, plugins, work),
         on_gpus=cfg.MODEL.DEVICE != "cpu",
@@ -68,8 +69,8 @@ def _with_plugins(plugins: Sequence[str], work: Callable[[], None]) -> None:
     work()
 
 
-def _train(cfg: CfgNode, resume: bool) -> None:
-    table = tables.before_and_after(train(cfg, resume))
+def _train(cfg: CfgNode, resume: bool, started: float | None) -> None:
+    table = tables.before_and_after(train(cfg, resume, started))
     if table and comm.is_main_process():
         print(table)
 

@@ -55,7 +55,8 @@ def translate(
         # A labelled set is one to train on, and the instances' tint would give its boxes away.
         return translator.translate(image, styles, to, with_instances=not images.class_names)
 
-    files = translate_set(redraw, images, folder, samples=samples, seed=cfg.SEED)
+    on_a_cpu = translator.cfg.MODEL.DEVICE == "cpu"
+    files = translate_set(redraw, images, folder, at_once=on_a_cpu, samples=samples, seed=cfg.SEED)
     examples = {
         images.name(index): {"original": picture_url(images.image(index))}
         | {

@@ -1,16 +1,17 @@
 """The one seam between detectors and adaptation methods."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.layers import ShapeSpec
+from detectron2.layers import FrozenBatchNorm2d, ShapeSpec
 from detectron2.modeling import detector_postprocess
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
@@ -19,10 +20,12 @@ from ... import host
 from ...errors import DivergedError, require_choice
 from ...ops.boxes import on_ignore_regions
 from ...ops.cpu_convolutions import FastConvolutions
+from ...ops.frozen_convolutions import FrozenConvolutions, foldable_norms
 from ...ops.partial_labels import labelled_classes
 from ..divergence import BOX_ERRORS, with_bounded_outputs
 
 Records = list[dict[str, Any]]  # Detectron2's model inputs, one dict an image
+_TRIAL_IMAGE = torch.zeros(3, 64, 64, dtype=torch.uint8)
 _CAPS = (  # Detectron2's attributes
     *("test_topk_candidates", "max_detections_per_image"),
     *("pre_nms_topk", "post_nms_topk", "test_topk_per_image"),
@@ -90,6 +93,7 @@ class Detector(nn.Module, ABC):
         self.model = type(self).architecture(cfg).to(memory_format=torch.channels_last)
         self.precision = host.choose_precision(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE))
         self.fast_cpu_conv: bool = cfg.MODEL.FAST_CPU_CONV
+        self._frozen: FrozenConvolutions | None = None
         self.num_classes: int = reduce(getattr, self.num_classes_key.split("."), cfg)
         for module in self.model.modules():
             if isinstance(module, nn.GroupNorm):
@@ -100,7 +104,25 @@ class Detector(nn.Module, ABC):
         device = self.model.device.type
         if self.precision != torch.float32:
             return torch.autocast(device, self.precision)
-        return FastConvolutions() if device == "cpu" and self.fast_cpu_conv else nullcontext()
+        if device != "cpu" or not self.fast_cpu_conv:
+            return nullcontext()
+        return self._frozen if self._frozen and not torch.is_grad_enabled() else FastConvolutions()
+
+    def frozen(self) -> Self:
+        """In eval mode, and prepared on the promise that no weight changes before `train`."""
+        self.eval()
+        if isinstance(self.fast_math(), FastConvolutions) and not self._frozen:
+            has_norms = any(
+                isinstance(m, FrozenBatchNorm2d | nn.BatchNorm2d) for m in self.modules()
+            )
+            self.fast_cpu_conv = False  # the trial must see each convolution as it is
+            norms = foldable_norms(lambda: self([{"image": _TRIAL_IMAGE}])) if has_norms else {}
+            self.fast_cpu_conv, self._frozen = True, FrozenConvolutions(norms)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        self._frozen = None if mode else self._frozen
+        return super().train(mode)
 
     @contextmanager
     def keeping_more(self, factor: int) -> Iterator[None]:
@@ -149,11 +171,13 @@ class Detector(nn.Module, ABC):
 
     def _run_backbone(self, images: ImageList) -> Outputs:
         features: dict[str, Tensor] = {}
-        # An FPN returns only its own maps, and terms also read the trunk's.
-        keep_trunk_maps = self._trunk().register_forward_hook(
-            lambda *call: features.update(call[2])
-        )
-        with keep_trunk_maps, self.fast_math():
+        thread = threading.get_ident()  # others may be running this network too
+
+        def keep_trunk_maps(_: nn.Module, __: Any, maps: dict[str, Tensor]) -> None:
+            """An FPN returns only its own maps, and terms also read the trunk's."""
+            features.update(maps if threading.get_ident() == thread else {})
+
+        with self._trunk().register_forward_hook(keep_trunk_maps), self.fast_math():
             pixels = images.tensor.contiguous(memory_format=torch.channels_last)
             features.update(self.model.backbone(pixels))
         return Outputs(images, features)

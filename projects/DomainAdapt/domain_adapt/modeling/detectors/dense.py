@@ -14,7 +14,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ...errors import InputError, require_choice
-from ...ops.boxes import class_only, paired_iou
+from ...ops.boxes import class_only, deltas_between, paired_overlaps
 from ...ops.focal_loss import focal_loss
 from ...ops.matching import TopAnchorsMatcher
 from ..ranks import mean_over_ranks
@@ -179,20 +179,32 @@ class RetinaNetDetector(DenseDetector):
         normalizer = 0.9 * self.loss_normalizer + 0.1 * count
         if not pseudo and (not whole or whole.ends_here):
             self.loss_normalizer = mean_over_ranks(normalizer)
-        targets = positive.float()
-        if self.iou_aware:
-            decoded = self._decode(torch.cat(deltas, dim=1).detach(), anchors)
-            targets = paired_iou(decoded, torch.stack(boxes)).where(positive, 0)
+        rows = positive.nonzero(as_tuple=True)  # the one place where the CPU waits for a GPU
+        own = Boxes.cat(anchors).tensor[rows[1]], torch.cat(deltas, dim=1)[rows]
+        overlaps, box_loss = self._box_loss(*own, torch.stack(boxes)[rows], ~unplaced[rows])
+        targets = positive.float().index_put(rows, overlaps) if self.iou_aware else positive.float()
         class_loss = focal_loss(
             torch.cat(logits, dim=1),
             *(stacked, targets, model.focal_loss_alpha, model.focal_loss_gamma),
             outputs.labelled_classes,
         )
-        box_loss = _dense_box_regression_loss(
-            *(anchors, model.box2box_transform, deltas, boxes, positive & ~unplaced),
-            *(model.box_reg_loss_type, model.smooth_l1_beta),
-        )
         return {"loss_cls": class_loss / normalizer, "loss_box_reg": box_loss / normalizer}
+
+    def _box_loss(
+        self, anchors: Tensor, deltas: Tensor, boxes: Tensor, placed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For positive anchors (P, 4): the IoU of each one's box, and the loss of the `placed`.
+        Detectron2's decodes every anchor, and makes the CPU wait for a GPU many times."""
+        coder, kind = self.model.box2box_transform, self.model.box_reg_loss_type
+        iou, giou = paired_overlaps(coder.apply_deltas(deltas, anchors), boxes)
+        if kind == "giou":
+            return iou.detach(), ((1 - giou) * placed).sum()
+        if kind == "smooth_l1":
+            wanted, beta = deltas_between(anchors, boxes, coder.weights), self.model.smooth_l1_beta
+            errors = F.smooth_l1_loss(deltas, wanted, reduction="none", beta=beta)
+            return iou.detach(), (errors.sum(dim=1) * placed).sum()
+        parts = [Boxes(anchors)], coder, [deltas[None]], [boxes], placed[None]
+        return iou.detach(), _dense_box_regression_loss(*parts, kind)
 
     def _label_anchors(
         self, anchors: list[Boxes], instances: list[Instances]

@@ -2,21 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import ClassVar
 
 from ..schedule import Slot
 from ..state import RunState
 from ..timing import Timings
 
-# Seconds, from the steps of the whole run and whether its rounds get to label the target.
-Cost = Callable[[int, bool], float]
+# Seconds, from the steps of the whole run and from how it has gone so far.
+Cost = Callable[[int, RunState], float]
 
 
 class Stage(ABC):
     """`validate` and `estimate` get a state that is thrown away, and write nothing."""
 
+    trains: ClassVar = False  # for the steps that the run's state gives its slot
+
     def __init__(self, slot: Slot, slots: list[Slot]) -> None:
         self.slot, self.slots, self.cfg = slot, slots, slot.cfg
         self.later = slots[slots.index(slot) + 1 :]
+        self.key = slot.name, type(self).__name__
 
     @property
     def has_a_later_round(self) -> bool:

@@ -28,32 +28,50 @@ class ChooseResult(Stage):
             state.data.require("target")
 
     def estimate(self, state: RunState, timings: Timings) -> Cost:
-        each = timings.augmented_detection if state.cfg.ADAPT.SELECT else 0.0
-        each *= 1 + source_images(state) / 2  # two plain passes take about as long as `each`
-        counts = {True: len(self.slots), False: 1}
-        if state.guards_its_start:
-            return lambda steps, _: 2 * each * judged_count(steps)
-        return lambda steps, labelling: counts[labelling] * each * judged_count(steps)
+        each = timings.augmented_detection + source_images(state) * timings.detection
+        building = timings.building
+
+        def cost(steps: int, so_far: RunState) -> float:
+            count, reviewed = judged_count(steps), _reviewed_count(state, steps)
+            compared = self._candidates(so_far) if state.cfg.ADAPT.SELECT else 0
+            if reviewed == count:  # the verdict has what the choice has seen
+                compared, reviewed = max(compared, 2), 0
+            return each * (compared * count + 2 * reviewed) + (compared + 3) * building
+
+        return cost
+
+    def _candidates(self, so_far: RunState) -> int:
+        """How many there will be, at most."""
+        to_come = sum(slot.name not in {*so_far.detectors, *so_far.spent} for slot in self.slots)
+        stays_plain = to_come == 1 and so_far.round and not so_far.round.trust.classes.any()
+        if stays_plain and not so_far.has_seen_target:
+            return 1 + (GIVEN in so_far.candidates)
+        return len(so_far.candidates) + to_come
 
     def run(self, state: RunState) -> None:
         count = judged_count(state.cfg.SOLVER.MAX_ITER)
         evidence, state.chosen = Evidence(state, count), state.candidates[-1]
         if state.cfg.ADAPT.SELECT:
             state.chosen = _choose(state, evidence)
-        views = state.cfg.SOLVER.MAX_ITER * state.cfg.SOLVER.IMS_PER_BATCH
-        reviewed = min(views // _VIEWS_A_REVIEW, _MOST_REVIEWED)
-        if reviewed > count and not is_pretrained(state.cfg):
+        if (reviewed := _reviewed_count(state, state.cfg.SOLVER.MAX_ITER)) > count:
             evidence = Evidence(state, reviewed)
         if state.cfg.ADAPT.SELECT and _is_unproven(state, evidence):
             logger.info("With no true labels, that is no clear gain. Keeping %s.", GIVEN)
             state.chosen = GIVEN
         state.thresholds = evidence.thresholds(state.chosen)
-        state.most_changed = evidence.most_changed(state.before or state.chosen, state.chosen)
+        before = state.before or state.chosen
+        state.most_changed, state.found_there = evidence.most_changed(before, state.chosen)
         state.verdict = reach_verdict(state, evidence)
         if comm.is_main_process():
             result = state.detector(state.chosen)
             save_detector(state.folder.final_model, result.detector, result.cfg, result.class_names)
             state.folder.save_detector_config(result.cfg)
+
+
+def _reviewed_count(state: RunState, steps: int) -> int:
+    """The images that the verdict reads."""
+    affordable = min(steps * state.cfg.SOLVER.IMS_PER_BATCH // _VIEWS_A_REVIEW, _MOST_REVIEWED)
+    return max(judged_count(steps), 0 if is_pretrained(state.cfg) else affordable)
 
 
 def _choose(state: RunState, evidence: Evidence) -> str:

@@ -42,7 +42,7 @@ class TrainLabeller(Stage):
         decides = bool(self.cfg.ADAPT.LABELLER.CONFIG) and state.trained_labellers is None
         decides &= self.has_a_later_round and not state.outside.knows.any()
         state.trained_labellers, each = [], 2 * decides * timings.augmented_detection
-        return lambda steps, labelling: labelling * each * judged_count(steps)
+        return lambda steps, _: each * judged_count(steps)
 
     def run(self, state: RunState) -> None:
         options, name, this = self.cfg.ADAPT.LABELLER, self.slot.name, state.round

@@ -86,7 +86,7 @@ class ExamineLabellers(_LabellingStage):
 
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         examined = 0 if state.guards_its_start else len(state.held_out)
-        seconds, others = examined * timings.augmented_detection / 2, state.outside.ap50
+        seconds, others = examined * timings.detection, state.outside.ap50
         return lambda steps, _: 0 if self._is_too_short(steps, others) else seconds
 
     def run(self, state: RunState) -> None:
@@ -127,15 +127,12 @@ class LabelTarget(_LabellingStage):
         outside, share = state.outside, self.slot.share
         needed = not (state.guards_its_start or outside.knows[outside.pretrained].any(axis=0).all())
         each = needed * timings.augmented_detection
-        return lambda steps, labelling: labelling * each * self._count(share * steps, state)
+        return lambda steps, _: each * self._count(share * steps, state)
 
     def run(self, state: RunState) -> None:
         if not (this := state.round):
             return
-        trust, is_young = (
-            this.trust,
-            self.slot.steps.start + state.extra_steps < self.cfg.ADAPT.LABEL_AFTER,
-        )
+        trust, is_young = this.trust, state.steps_of(self.slot).start < self.cfg.ADAPT.LABEL_AFTER
         if is_young and not state.trained_labellers:
             trust = trust._replace(own=trust.own & trust.others.any(axis=0))
         if not trust.classes.any():

@@ -11,7 +11,8 @@ from ...checkpoint.weights import Weights, as_weights, read_checkpoint, read_wei
 from ...config.io import derive, editable
 from ...data.image_set import ImageSet, concatenate
 from ...data.mixing import mix_domains
-from ...engine.hooks import PeriodicScoring, StateSaver, metric_writers
+from ...engine.hooks import PeriodicScoring, StateSaver
+from ...engine.progress import Progress, progress_hooks
 from ...engine.trainer import Trainer
 from ...errors import InputError
 from ...evaluation.scoring import score_detector
@@ -30,11 +31,14 @@ def trains_a_translator(cfg: CfgNode) -> bool:
 
 
 class TrainDetector(Stage):
+    trains = True
+
     def trainer(self, state: RunState) -> Trainer:
         """As planned, with the source standing in for the images that earlier stages make."""
         source = state.data.views["source"]
         sets = {"source": source, "mixed": source} | self._copies(source, [])
-        return self._trainer(state, self.cfg, sets, self.slot.steps)
+        cfg = derive(self.cfg, {"INPUT.CLOSE_MOSAIC": 0})
+        return self._trainer(state, cfg, sets, self.slot.steps)
 
     def _copies(self, source: ImageSet, translated: list[ImageSet]) -> dict[str, ImageSet]:
         """The views that mirror the source. It stands in itself where no translator has drawn."""
@@ -58,10 +62,11 @@ class TrainDetector(Stage):
 
     def estimate(self, state: RunState, timings: Timings) -> Cost:
         pace = timings.step(self.cfg, lambda: self.trainer(state))
-        return lambda steps, _: self.slot.share * steps * pace
+        overhead = 2 * timings.building  # and saving
+        return lambda steps, _: overhead + self.slot.share * steps * pace
 
     def run(self, state: RunState) -> None:
-        cfg, labelled, steps = self._as_it_turned_out(state)
+        (cfg, labelled), steps = self._as_it_turned_out(state), state.steps_of(self.slot)
         name, file = self.slot.name, state.folder.stage_detector(self.slot.name)
         state.first_steps[name] = steps.start
         if not comm.all_gather(file.exists())[0]:
@@ -82,10 +87,9 @@ class TrainDetector(Stage):
         state.detectors.append(self.slot.name)
         state.candidates.append(self.slot.name)
 
-    def _as_it_turned_out(self, state: RunState) -> tuple[CfgNode, dict[str, ImageSet], range]:
-        """The config, labelled sets and steps. A round with nothing to trust is plain training,
-        and takes the time that was kept for its labelling."""
-        cfg, start = self.cfg, self.slot.steps.start + state.extra_steps
+    def _as_it_turned_out(self, state: RunState) -> tuple[CfgNode, dict[str, ImageSet]]:
+        """The config and the labelled sets. A round with nothing to trust is plain training."""
+        cfg = derive(self.cfg, {"INPUT.CLOSE_MOSAIC": 0}) if self.later else self.cfg
         source = state.source(holding_out=self.has_a_later_round or state.guards_its_start)
         if cfg.ADAPT.TRANSLATED_SOURCE and state.translated_from:
             share, translated = cfg.ADAPT.TRANSLATED_SHARE, concatenate(state.translated)
@@ -106,9 +110,7 @@ class TrainDetector(Stage):
                 cfg = derive(cfg, {"ADAPT.LABELLED_TARGET": False})
             if not this.trust.classes.any():
                 cfg = derive(cfg, {"ADAPT.TARGET_COLORS": 0})
-                rounds = sum(slot.share for slot in self.slots if slot.is_a_round)
-                state.extra_steps += int(cfg.SOLVER.SPARE_STEPS * self.slot.share / rounds)
-        return cfg, labelled, range(start, self.slot.steps.stop + state.extra_steps)
+        return cfg, labelled
 
     def _train(self, state: RunState, trainer: Trainer) -> None:
         folder, saved = state.folder, state.folder.training_state(self.slot.name)
@@ -119,11 +121,12 @@ class TrainDetector(Stage):
         trainer.register_hooks([PeriodicScoring(lambda: _tracked_scores(state, detector))])
         if comm.is_main_process():
             folder.forget_metrics_from(trainer.next_step)
-            total = state.cfg.SOLVER.MAX_ITER + state.extra_steps
-            later = sum(len(slot.steps) * _passes(slot.cfg) for slot in self.later)
+            later = sum(len(state.steps_of(slot)) * _passes(slot.cfg) for slot in self.later)
+            progress = Progress(
+                sum(state.stage_steps), later / _passes(trainer.cfg), state.deadline
+            )
             files = folder.metrics, folder.path / "tensorboard"
-            writers = metric_writers(trainer, *files, total, later / _passes(trainer.cfg))
-            trainer.register_hooks([writers])
+            trainer.register_hooks(progress_hooks(trainer, progress, *files))
         trainer.register_hooks([StateSaver(saved)])
         trainer.train(trainer.next_step, trainer.steps.stop)
         trainer.average.apply()

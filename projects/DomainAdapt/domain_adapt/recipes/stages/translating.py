@@ -41,7 +41,8 @@ class TranslateSource(Stage):
 
     def _translate(self, translator: ImageTranslator, images: ImageSet, folder: Path) -> None:
         draw, samples = translator.each_domain, translator.domains
-        translate_set(draw, images, folder, samples=samples, seed=self.cfg.SEED)
+        at_once = translator.is_thread_safe and self.cfg.MODEL.DEVICE == "cpu"
+        translate_set(draw, images, folder, at_once=at_once, samples=samples, seed=self.cfg.SEED)
 
     def validate(self, state: RunState) -> None:
         if not self._translator(state):
