@@ -19,6 +19,7 @@ from domain_adapt.data.image_set import BOX
 from domain_adapt.files import write_json
 
 SIDE, BOXES_AN_IMAGE = 64, 10
+MOST_PREDICTED = 10_000
 SMALL_MODEL = ["MODEL.TIMM.NAME", "test_resnet", "MODEL.TIMM.PRETRAINED", "False"]
 
 
@@ -59,12 +60,21 @@ def measure(folder: Path, workers: int, steps: int) -> list[float]:
         for line in run.stderr or ():
             if line.startswith("burn-in") and not seconds:
                 seconds = time.perf_counter() - started
-            if line.startswith("adapt") and not line.endswith("0:00:00 left\n"):
+            if line.startswith("adapt") and "0:00:00 left" not in line:
                 family = [psutil.Process(run.pid), *psutil.Process(run.pid).children()]
                 memory.append(sum(each.memory_full_info().pss for each in family) / 2**20)
     if run.returncode:
         sys.exit(f"{' '.join(command)} failed.")
     return [seconds, memory[0], memory[-1]]
+
+
+def predict_peak(folder: Path) -> float:
+    """The most MiB that `predict` takes, with 100 detections an image by the last run's result."""
+    weights = max(folder.glob("*/model_final.pth"), key=os.path.getmtime)
+    command = [sys.executable, "-m", "domain_adapt", "predict", str(folder / "images")]
+    command += ["--weights", str(weights), "--output", tempfile.mkdtemp(dir=folder)]
+    process = subprocess.Popen([*command, "MODEL.RETINANET.SCORE_THRESH_TEST", "0"])
+    return os.wait4(process.pid, 0)[2].ru_maxrss / 2**10
 
 
 def main() -> None:
@@ -77,6 +87,8 @@ def main() -> None:
             generate(Path(name), count)
             for checked, workers in ("no", 0), ("yes", 4):
                 rows.append([count, checked, workers, *measure(Path(name), workers, options.steps)])
+            if count <= MOST_PREDICTED:
+                print(f"predict on {count} images: {predict_peak(Path(name)):.0f} MiB at most")
     headers = ["images", "checked before", "workers", "s to step 20", "MiB early", "MiB late"]
     print(tabulate(rows, headers, "pipe", ".0f"))
 

@@ -1,4 +1,7 @@
-"""Times us beside each peer, taking turns in one run, and prints the ratios with their spread."""
+"""Times us beside each peer, taking turns in one run, and prints the ratios with their spread.
+
+Two of the peers are not in the environment: `pip install sahi faster-coco-eval` adds their races.
+"""
 
 import argparse
 import gc
@@ -15,6 +18,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +26,7 @@ import torch
 from tabulate import tabulate
 
 from domain_adapt import host
-from speed import Work, commands, scoring, training
+from speed import Work, calls, commands, scoring, training
 from speed.scenes import Scene, scenes
 
 Contenders = dict[str, Callable[[Scene], Work]]
@@ -43,11 +47,27 @@ RACES: dict[str, Contenders] = {
     "predict-retinanet": {
         "`predict`, RetinaNet-R50: `DefaultPredictor`": commands.default_predictor,
         "ours": commands.our_retinanet,
+        "ours with `--format yolo`": partial(commands.our_retinanet, format="yolo"),
     },
     "predict-ssd": {
         "`predict`, SSD300: torchvision": commands.torchvision_ssd,
         "ours": commands.our_ssd,
     },
+    "predict-detr": {
+        "`predict`, DETR: `transformers.pipeline`": commands.transformers_pipeline,
+        "ours": commands.our_detr,
+    },
+    "video": {
+        "`predict`, a video: `DefaultPredictor` and OpenCV": commands.default_predictor_on_video,
+        "ours": partial(commands.our_retinanet, on_video=True),
+    },
+    "load": {
+        "Four arrays, RetinaNet-R50: `DefaultPredictor`": calls.default_predictor,
+        "`load`, one by one": partial(calls.loaded, as_a_list=False),
+        "`load`, as a list": partial(calls.loaded, as_a_list=True),
+        "`export --int8`, in ONNX Runtime": calls.int8,
+    },
+    "tiles": {"A sheet of nine, RetinaNet-R50: SAHI": calls.sahi, "ours": calls.our_tiles},
     "dunit": {
         "DUNIT step: plain fp32": partial(training.dunit, plain=True),
         "ours": training.dunit,
@@ -57,10 +77,15 @@ RACES: dict[str, Contenders] = {
         "ours": commands.translate,
     },
     "voc": {"VOC AP: `voc_eval`": scoring.detectron2_voc, "ours": scoring.our_voc},
-    "coco": {"COCO AP: `pycocotools`": scoring.pycocotools, "ours": scoring.our_coco},
+    "coco": {
+        "COCO AP: `faster-coco-eval`": scoring.faster_coco_eval,
+        "Detectron2's `COCOeval_opt`": scoring.detectron2_coco,
+        "ours": scoring.our_coco,
+    },
     "check": {"`check`: decoding with Pillow": commands.pillow, "ours": commands.check},
 }
-_WARMED_UP = ("ssd", "retinanet", "dunit")  # users run the others once, cold
+_NEEDED = {"tiles": "sahi", "coco": "faster_coco_eval"}
+_WARMED_UP = ("ssd", "retinanet", "dunit", "load")  # users run the others once, cold
 _work: Work  # of this process
 
 
@@ -88,6 +113,7 @@ def _set_up(prepare: Callable[[Scene], Work], scene: Scene, warm_up: bool) -> No
 def _take_turn() -> Turn:
     started = time.perf_counter()
     result = _work()
+    result = result if isinstance(result, float) else None  # a score, to compare
     if torch.cuda.is_available():
         torch.cuda.synchronize()
         return Turn(
@@ -146,7 +172,7 @@ def main() -> None:
         chosen = {name: scenes(Path(folder), options.images)[name] for name in options.scenes}
         for scene in chosen.values():
             scene.retinanet()
-        for name in options.only or RACES:
+        for name in options.only or [n for n in RACES if find_spec(_NEEDED.get(n, "torch"))]:
             parts = [race(name, scene, options.rounds) for scene in chosen.values()]
             for contender, *cells in zip(RACES[name], *parts, strict=True):
                 rows.append([contender, *(cell for part in cells for cell in part)])

@@ -18,6 +18,7 @@ from tabulate import tabulate
 
 import domain_adapt
 from benchmark_accuracy import Pair, find_pair
+from domain_adapt.checkpoint.weights import read_weights
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.formats.coco import as_coco
 from domain_adapt.files import read_json, write_json
@@ -56,6 +57,14 @@ def ap50(test: Path, place: Path) -> float:
     return domain_adapt.evaluate(test, weights=ours if ours.exists() else place)["AP50"]
 
 
+def kept_start(place: Path) -> str | None:
+    """The settings of a run that kept the pretrained detector. Scoring that takes long."""
+    if (run := RunFolder(place)).selection.exists() or not run.final_model.exists():
+        return None
+    settings = read_weights(str(run.final_model)).settings | {"MODEL.THRESHOLDS": None}
+    return repr(settings) if settings.get("MODEL.TRANSFORMERS.CONFIG") else None
+
+
 def measure(pair: Pair, name: str, folder: Path, options: argparse.Namespace) -> list[Point]:
     folder.mkdir(parents=True, exist_ok=True)
     if name in PEERS:
@@ -70,8 +79,10 @@ def measure(pair: Pair, name: str, folder: Path, options: argparse.Namespace) ->
     files = [images.path(index) for index in range(len(images))]
     content = as_coco(files, images.sizes, images.class_names, images.boxes_by_class())
     write_json(test := folder / "test.json", content)
+    scores: dict[Any, float] = {}
     for point in points:
-        point["AP50"] = ap50(test, point.pop("place"))
+        start = kept_start(place := point.pop("place")) or place
+        point["AP50"] = scores[start] = scores[start] if start in scores else ap50(test, place)
     return points
 
 

@@ -1,11 +1,15 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from domain_adapt import InputError
 from domain_adapt.data.catalog import inspect, load_labelled
 from domain_adapt.data.checking import ReadOptions
+from domain_adapt.data.formats import coco
+from domain_adapt.files import as_json
+from domain_adapt.inference.detections import DETECTION
 from helpers import coco_content, named_boxes, save_image, voc_xml, write
 
 DOG = [("dog", 4, 6, 14, 18)]
@@ -158,3 +162,12 @@ def test_split_folders_are_never_merged(labels, tmp_path):
     with pytest.raises(InputError, match="several splits"):
         inspect(tmp_path)
     assert len(inspect(tmp_path / "valid")) == 1
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 7])
+def test_a_coco_file_written_in_parts_is_the_whole(count, monkeypatch):
+    monkeypatch.setattr(coco, "_ROWS_AT_ONCE", 3)
+    table, head = np.zeros(count, DETECTION), (["a]}.jpg"], np.array([[9, 9]]), ["cat"])
+    table["xyxy"] = np.random.default_rng(0).random((count, 4))
+    parts = coco.coco_in_parts(coco.as_coco(*head, table[:0]), table)
+    assert b"".join(parts) == as_json(coco.as_coco(*head, table), indent=None)

@@ -95,6 +95,17 @@ def test_a_few_labelled_target_images_get_their_share(adapt, pair, tmp_path, mon
     assert domain_adapt.load(tmp_path / "b/model_final.pth").class_names == ["cat", "dog"]
 
 
+def test_they_also_join_a_source_and_its_translations(adapt, pair, tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr(TrainDetector, "_train", lambda *call: shown.append(call[2].batches.views))
+    adapt(tmp_path, labelled_target=pair / "test", method="darl")
+    source, copy = (
+        [b"/test/" in path for path in shown[-1][view].paths.tolist()]
+        for view in ("source", "translated_2")
+    )
+    assert (np.mean(source), copy) == (0.3, source)
+
+
 class FindsBlobs(torch.nn.Module):
     """Sure of white blobs that are 8 to 60 of its pixels wide, and blind to others."""
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import cv2
@@ -21,10 +22,13 @@ from domain_adapt import host
 from domain_adapt.checkpoint.building import build_model
 from domain_adapt.checkpoint.weights import save_detector
 from domain_adapt.config.io import load_config
+from domain_adapt.data.video import video_writer
 
 from . import Work
 from .scenes import RETINANET, Scene
 from .training import dunit_trainer, make_plain
+
+_DETR = "facebook/detr-resnet-50"
 
 
 def _folder(scene: Scene) -> Path:
@@ -35,10 +39,18 @@ def _output(scene: Scene) -> Path:
     return Path(tempfile.mkdtemp(dir=scene.folder))
 
 
-def our_retinanet(scene: Scene) -> Work:
+def _video(scene: Scene) -> Path:
+    with video_writer(file := _output(scene) / "clip.mp4", 25, scene.size) as writer:
+        for image in _folder(scene).glob("*.jpg"):
+            writer.write(cv2.imread(str(image)))
+    return file
+
+
+def our_retinanet(scene: Scene, on_video: bool = False, format: str | None = None) -> Work:
     weights, opts = scene.folder / "retinanet.pth", scene.retinanet_opts()
     options = {"config_file": RETINANET, "classes": scene.class_names, "opts": opts}
-    return lambda: domain_adapt.predict(_folder(scene), weights, _output(scene), **options) and None
+    images = _video(scene) if on_video else _folder(scene)
+    return lambda: domain_adapt.predict(images, weights, _output(scene), format=format, **options)
 
 
 def default_predictor(scene: Scene) -> Work:
@@ -54,6 +66,21 @@ def default_predictor(scene: Scene) -> Work:
     return predict
 
 
+def default_predictor_on_video(scene: Scene) -> Work:
+    """It draws nothing."""
+    cfg, file = scene.retinanet(), _video(scene)
+
+    def predict() -> None:
+        predictor, capture, rows = DefaultPredictor(cfg), cv2.VideoCapture(str(file)), []
+        with video_writer(_output(scene) / "copy.mp4", 25, scene.size) as writer:
+            while (frame := capture.read()[1]) is not None:
+                rows += instances_to_coco_json(predictor(frame)["instances"].to("cpu"), 0)
+                writer.write(frame)
+        (_output(scene) / "predictions.json").write_text(json.dumps(rows))
+
+    return predict
+
+
 def our_ssd(scene: Scene) -> Work:
     cfg, weights = (
         load_config("Base-SSD300.yaml", ["MODEL.TIMM.PRETRAINED", False]),
@@ -62,7 +89,7 @@ def our_ssd(scene: Scene) -> Work:
     save_detector(
         weights, build_model(cfg, scene.class_names, None).detector, cfg, scene.class_names
     )
-    return lambda: domain_adapt.predict(_folder(scene), weights, _output(scene)) and None
+    return lambda: domain_adapt.predict(_folder(scene), weights, _output(scene))
 
 
 def torchvision_ssd(scene: Scene) -> Work:
@@ -84,6 +111,22 @@ def torchvision_ssd(scene: Scene) -> Work:
     return predict
 
 
+def our_detr(scene: Scene) -> Work:
+    import_module("transformers.models.detr.modeling_detr")
+    return lambda: domain_adapt.predict(scene.images(4), _DETR, _output(scene))
+
+
+def transformers_pipeline(scene: Scene) -> Work:
+    import_module("transformers.models.detr.modeling_detr")
+    pipeline = import_module("transformers").pipeline
+
+    def predict() -> None:
+        rows = pipeline("object-detection", _DETR)([*map(str, scene.images(4).glob("*.jpg"))])
+        (_output(scene) / "predictions.json").write_text(json.dumps(rows))
+
+    return predict
+
+
 def translate(scene: Scene, plain: bool = False) -> Work:
     if plain:
         make_plain()
@@ -95,7 +138,7 @@ def translate(scene: Scene, plain: bool = False) -> Work:
         scene.class_names,
         translator=trainer.model.get_submodule("translator"),
     )
-    return lambda: domain_adapt.translate(_folder(scene), weights, _output(scene)) and None
+    return lambda: domain_adapt.translate(_folder(scene), weights, _output(scene))
 
 
 def check(scene: Scene) -> Work:

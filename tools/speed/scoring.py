@@ -4,9 +4,9 @@ import io
 from contextlib import redirect_stdout
 
 import numpy as np
+from detectron2.evaluation.fast_eval_api import COCOeval_opt
 from detectron2.evaluation.pascal_voc_evaluation import voc_eval
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.evaluation.coco import coco_scores
@@ -32,9 +32,19 @@ def our_coco(scene: Scene) -> Work:
     return lambda: coco_scores(images, found, by_size=True)["AP"]
 
 
-def pycocotools(scene: Scene) -> Work:
+def faster_coco_eval(scene: Scene) -> Work:
+    import faster_coco_eval
+
+    return _coco_api(scene, faster_coco_eval.COCOeval_faster, faster_coco_eval.COCO)
+
+
+def detectron2_coco(scene: Scene) -> Work:
+    return _coco_api(scene, COCOeval_opt, COCO)
+
+
+def _coco_api(scene: Scene, evaluator: type, reader: type) -> Work:
     with redirect_stdout(io.StringIO()):
-        truth = COCO(scene.images(scene.scored) / "annotations.json")
+        truth = reader(str(scene.images(scene.scored) / "annotations.json"))
         images, classes = sorted(truth.imgs), sorted(truth.cats)
         rows = [
             {
@@ -51,7 +61,7 @@ def pycocotools(scene: Scene) -> Work:
 
     def score() -> float:
         with redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(truth, found, "bbox")
+            evaluation = evaluator(truth, found, "bbox")
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()

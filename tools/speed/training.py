@@ -17,6 +17,7 @@ from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.loading import TrainingBatches
 from domain_adapt.engine.trainer import Trainer
+from domain_adapt.inference import translators
 from domain_adapt.modeling import Detector
 from domain_adapt.modeling.translation.networks import InstanceNorm
 from domain_adapt.recipes.run import Run
@@ -126,6 +127,7 @@ def make_plain() -> None:
     patch.object(torch, "channels_last", torch.contiguous_format).start()
     patch.object(host, "keep_freed_memory", lambda: None).start()
     patch.object(Detector, "fast_math", lambda _: nullcontext()).start()
+    patch.object(translators, "map_on_cores", lambda work, items, _: map(work, items)).start()
     patch.object(InstanceNorm, "forward", lambda _, maps: F.instance_norm(maps)).start()
 
 

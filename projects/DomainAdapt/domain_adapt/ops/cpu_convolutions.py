@@ -74,6 +74,7 @@ def suits_winograd(
 def _product_pays(maps: Tensor, weight: Tensor, dilation: Any, groups: int) -> bool:
     plain = _pair(dilation) == (1, 1) and groups == 1 and weight.shape[2] > 1
     large = min(weight.shape[:2]) >= 64 and maps[:, 0].numel() >= 2500
+    large |= weight.numel() >= 2**20  # oneDNN would reorder as many values twice
     return plain and large and weight.requires_grad and torch.is_grad_enabled()
 
 

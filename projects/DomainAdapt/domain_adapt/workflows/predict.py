@@ -1,7 +1,7 @@
 """`domainadapt predict`."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
@@ -17,7 +17,7 @@ from ..checkpoint.loading import detector_config, load_trained
 from ..config.io import merge_opts
 from ..data.catalog import load_unlabelled
 from ..data.encoding import encode_image
-from ..data.formats.coco import as_coco
+from ..data.formats.coco import as_coco, coco_in_parts
 from ..data.formats.writing import WRITERS
 from ..data.image_set import ImageSet
 from ..data.images import is_image
@@ -67,27 +67,34 @@ def predict(
     # A set that the user has begun to correct stays whole.
     earlier = {own for own in outputs.earlier() if format or not own.is_relative_to(labels)}
 
-    found = _detect_and_draw(trained, inputs, outputs, pictures)
+    positions = {split_frame(inputs.path(index)): index for index in range(len(inputs))}
+    tables: dict[int, np.ndarray] = {}
+    for video, files in videos.items():
+        for number, table in enumerate(_annotate(trained, video, outputs, *files)):
+            if (index := positions.get((video, number))) is not None:
+                table["image"], tables[index] = index, table
+    rest = [index for index in range(len(inputs)) if index not in tables]
+    tables |= _detect_and_draw(trained, inputs, rest, outputs, pictures)
+    found = np.concatenate([tables.pop(index) for index in range(len(inputs))])
     thresholds = stored_thresholds(trained.cfg, trained.class_names)
     file_names = [inputs.name(index) for index in range(len(inputs))]
-    content = as_coco(file_names, inputs.sizes, trained.class_names, found)
+    content = as_coco(file_names, inputs.sizes, trained.class_names, found[:0])
     for category, own in zip(content["categories"], thresholds.tolist(), strict=True):
         category["threshold"] = own
-    outputs.write(file, as_json(content, indent=None))
+    with outputs.filling(file) as partial, partial.open("wb") as stream:
+        stream.writelines(coco_in_parts(content, found))
     if format:
         sure = found[found["score"] >= thresholds[found["label"]]]
         write_labels(
             outputs, labels, format, replace(inputs, class_names=trained.class_names), sure
         )
-    for video, files in videos.items():
-        _annotate(trained, video, outputs, *files)
     outputs.remove(earlier)
     return file
 
 
 def _detect_and_draw(
-    trained: Trained, inputs: ImageSet, outputs: Outputs, folder: Path
-) -> np.ndarray:
+    trained: Trained, inputs: ImageSet, rows: list[int], outputs: Outputs, folder: Path
+) -> dict[int, np.ndarray]:
     names, thresholds = (
         inputs.output_names(".jpg"),
         stored_thresholds(trained.cfg, trained.class_names),
@@ -98,10 +105,11 @@ def _detect_and_draw(
         outputs.write(folder / names[index], encode_image(picture, ".jpg", quality=90))
 
     tables: dict[int, np.ndarray] = {}
+    chosen = inputs.take(np.array(rows, int))
     drawing: deque[Future[None]] = deque()
     with ThreadPoolExecutor() as pool:
-        for record, found in detect_all(trained.cfg, trained.detector, inputs):
-            index = record["position"]
+        for record, found in detect_all(trained.cfg, trained.detector, chosen):
+            index = rows[record["position"]]
             tables[index] = tabulate_instances(index, found)
             if split_frame(inputs.path(index))[1] is None:
                 drawing.append(pool.submit(save_picture, index, found))
@@ -109,7 +117,7 @@ def _detect_and_draw(
                 drawing.popleft().result()
         for job in drawing:
             job.result()
-    return np.concatenate([tables[index] for index in sorted(tables)])
+    return tables
 
 
 def _videos(inputs: ImageSet, folder: Path) -> dict[str, tuple[Path, Path]]:
@@ -126,8 +134,10 @@ def _videos(inputs: ImageSet, folder: Path) -> dict[str, tuple[Path, Path]]:
     }
 
 
-def _annotate(trained: Trained, video: str, outputs: Outputs, copy: Path, listing: Path) -> None:
-    """A few frames at a time, so that memory does not grow with the video's length."""
+def _annotate(
+    trained: Trained, video: str, outputs: Outputs, copy: Path, listing: Path
+) -> Iterator[np.ndarray]:
+    """Gives each frame's detections. It holds a few frames at a time, however long the video."""
     thresholds, rate = stored_thresholds(trained.cfg, trained.class_names), frame_rate(video)
     size = next(every_frame(video)).size
     with (
@@ -136,12 +146,12 @@ def _annotate(trained: Trained, video: str, outputs: Outputs, copy: Path, listin
         video_writer(partial_copy, rate, size) as writer,
         partial_listing.open("wb") as lines,
     ):
-        frames = detect_images(trained.cfg, trained.detector, every_frame(video))
+        frames = detect_images(trained.cfg, trained.detector.frozen(), every_frame(video))
         for number, (frame, found) in enumerate(tqdm(frames, "Frames", leave=False, disable=None)):
             picture = draw_detections(frame, found, trained.class_names, thresholds)
             writer.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
-            sure = tabulate_instances(number, found)
-            sure = sure[sure["score"] >= thresholds[sure["label"]]]
+            table = tabulate_instances(number, found)
+            sure = table[table["score"] >= thresholds[table["label"]]]
             row = {
                 "frame": number,
                 "seconds": round(number / rate, 3),
@@ -150,3 +160,4 @@ def _annotate(trained: Trained, video: str, outputs: Outputs, copy: Path, listin
                 "names": [trained.class_names[label] for label in sure["label"]],
             }
             lines.write(as_json(row, indent=None))
+            yield table

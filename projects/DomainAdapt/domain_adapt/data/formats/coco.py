@@ -1,7 +1,7 @@
 """COCO's JSON."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 from detectron2.structures import BoxMode
 from pycocotools import mask as rle
 
-from ...files import read_bytes, read_json
+from ...files import as_json, read_bytes, read_json
 from .base import RawBox, RawImage, Reading, expecting, read_one_of, with_suffix
 from .finding import find_images
 from .shapes import extent, turned_box
 from .values import class_name_of, coordinates, is_set, score_of, stated_size
+
+_ROWS_AT_ONCE = 10_000
 
 
 def read_folder(folder: Path, files: list[Path]) -> Reading | None:
@@ -124,18 +126,6 @@ def as_coco(
 
     Ids count from 1: pycocotools never matches an annotation with id 0.
     """
-    near, far, fields = table["xyxy"][:, :2], table["xyxy"][:, 2:], table.dtype.names or ()
-    columns = {
-        "id": np.arange(1, len(table) + 1),
-        "image_id": table["image"] + 1,
-        "category_id": table["label"] + 1,
-        "bbox": np.hstack([near, far - near]).round(3),
-        "area": (far - near).prod(axis=1).round(2),
-        "iscrowd": table["ignore"].astype(int) if "ignore" in fields else np.zeros(len(table), int),
-    }
-    if "score" in fields:
-        columns["score"] = table["score"].round(7)
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return {
         "info": {},
         "images": [
@@ -145,5 +135,31 @@ def as_coco(
             )
         ],
         "categories": [{"id": label, "name": name} for label, name in enumerate(class_names, 1)],
-        "annotations": [dict(zip(columns, row, strict=True)) for row in rows],
+        "annotations": _annotations(table, 1),
     }
+
+
+def _annotations(table: np.ndarray, first_id: int) -> list[dict[str, Any]]:
+    near, far, fields = table["xyxy"][:, :2], table["xyxy"][:, 2:], table.dtype.names or ()
+    columns = {
+        "id": first_id + np.arange(len(table)),
+        "image_id": table["image"] + 1,
+        "category_id": table["label"] + 1,
+        "bbox": np.hstack([near, far - near]).round(3),
+        "area": (far - near).prod(axis=1).round(2),
+        "iscrowd": table["ignore"].astype(int) if "ignore" in fields else np.zeros(len(table), int),
+    }
+    if "score" in fields:
+        columns["score"] = table["score"].round(7)
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def coco_in_parts(empty: dict[str, Any], table: np.ndarray) -> Iterator[bytes]:
+    """The JSON of what `as_coco` gave for no boxes, with those of `table`. As Python's objects, all
+    of them at once would take twenty times the table's memory."""
+    yield as_json(empty, indent=None).removesuffix(b"]}\n")
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        rows = as_json(_annotations(table[start : start + _ROWS_AT_ONCE], start + 1), indent=None)
+        yield b", " * bool(start) + rows[1:-2]
+    yield b"]}\n"

@@ -17,6 +17,7 @@ from .base import Cost, Stage
 
 logger = logging.getLogger(__name__)
 _FEWEST_TARGET = 30  # for consistency alone to show a gain
+_CLOSING_SECONDS = 3.0  # for the report, and for Python to exit
 _MOST_REVIEWED, _VIEWS_A_REVIEW = 64, 24  # so that the verdict costs a tenth of training at most
 
 
@@ -34,9 +35,10 @@ class ChooseResult(Stage):
         def cost(steps: int, so_far: RunState) -> float:
             count, reviewed = judged_count(steps), _reviewed_count(state, steps)
             compared = self._candidates(so_far) if state.cfg.ADAPT.SELECT else 0
-            if reviewed == count:  # the verdict has what the choice has seen
-                compared, reviewed = max(compared, 2), 0
-            return each * (compared * count + 2 * reviewed) + (compared + 3) * building
+            images = compared * count + 2 * reviewed
+            if compared <= 2 or reviewed == count:
+                images = max(compared, 2) * reviewed
+            return each * images + (compared + 3) * building + _CLOSING_SECONDS
 
         return cost
 
@@ -49,11 +51,13 @@ class ChooseResult(Stage):
         return len(so_far.candidates) + to_come
 
     def run(self, state: RunState) -> None:
-        count = judged_count(state.cfg.SOLVER.MAX_ITER)
+        reviewed = _reviewed_count(state, steps := state.cfg.SOLVER.MAX_ITER)
+        # The verdict reads two detectors on more images. A choice of two can share that work.
+        count = judged_count(steps) if len(state.candidates) > 2 else reviewed
         evidence, state.chosen = Evidence(state, count), state.candidates[-1]
         if state.cfg.ADAPT.SELECT:
             state.chosen = _choose(state, evidence)
-        if (reviewed := _reviewed_count(state, state.cfg.SOLVER.MAX_ITER)) > count:
+        if reviewed > count:
             evidence = Evidence(state, reviewed)
         if state.cfg.ADAPT.SELECT and _is_unproven(state, evidence):
             logger.info("With no true labels, that is no clear gain. Keeping %s.", GIVEN)

@@ -95,11 +95,11 @@ class TrainDetector(Stage):
             share, translated = cfg.ADAPT.TRANSLATED_SHARE, concatenate(state.translated)
             source = mix_domains(source, translated, share) if share else state.translated_from
         labelled = self._copies(source, state.translated)
-        mirrors_it = labelled and not cfg.ADAPT.TRANSLATED_SHARE
-        few = state.data.views.get("labelled_target")
-        if few and not (mirrors_it or trains_a_translator(cfg)):
-            source = mix_domains(source, few, cfg.DATASETS.LABELLED_TARGET_SHARE)
         labelled["source"] = source
+        if (few := state.data.views.get("labelled_target")) and not trains_a_translator(cfg):
+            share = cfg.DATASETS.LABELLED_TARGET_SHARE  # of every copy, so that they stay alike
+            labelled = {view: mix_domains(own, few, share) for view, own in labelled.items()}
+        source = labelled["source"]
         if self.slot.is_a_round and (this := state.round):
             if this.pseudo_labelled:
                 share = cfg.ADAPT.LABELLED_SHARE
