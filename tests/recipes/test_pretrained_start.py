@@ -21,7 +21,7 @@ from domain_adapt.data.synthetic import generate_pair
 from domain_adapt.engine.hooks import StateSaver
 from domain_adapt.errors import StoppedError
 from domain_adapt.labelling.pretrained import PretrainedDetector
-from domain_adapt.recipes import resolving, start
+from domain_adapt.recipes import resolving, start, timing
 from domain_adapt.recipes.fitting_pretrained import _one_owner_each
 from domain_adapt.recipes.stages import choosing
 from domain_adapt.workflows import adapt as workflow
@@ -235,3 +235,14 @@ def test_test_time_augmentation_is_exported(detr, sets, tmp_path):
     boxes, scores, _ = onnxruntime.InferenceSession(file).run(None, {"image": np.array(image)})
     assert scores[:3] == pytest.approx(found.scores[:3].numpy(), abs=2e-3)
     assert boxes[0] == pytest.approx(found.pred_boxes.tensor[0].numpy(), abs=0.5)
+
+
+def test_a_budget_too_short_to_tune_in_returns_the_start_unjudged(
+    detr, sets, scoring, tmp_path, monkeypatch
+):
+    scoring(80, 80, 80)
+    monkeypatch.setattr(timing, "seconds_a_step", lambda *_: 1000.0)
+    monkeypatch.setattr(choosing, "_shows_a_gain", lambda *_: pytest.fail("it was judged"))
+    results = domain_adapt.adapt(**sets, output=tmp_path, weights=detr, minutes=150)
+    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 1
+    assert results["verdict"]["estimate"] == "same"

@@ -29,6 +29,7 @@ from .timing import timed
 
 logger = logging.getLogger(__name__)
 _FEWEST_VIEWS = 600
+_FEWEST_TUNING_STEPS = 10
 _LONG_RUN = 10**6  # steps enough to give every stage some
 
 
@@ -100,6 +101,17 @@ class Run:
             self.folder.save_config(cfg)
         budget.record(remaining[0], state, timed(lambda: remaining[0].run(state)))
 
+    def _steps_until(self, deadline: float) -> int:
+        budget = Budget(deadline, list_stages(self.cfg, _LONG_RUN), self.new_state(self.cfg))
+        steps = budget.total_steps(state := self.new_state(self.cfg))
+        if state.guards_its_start and steps < _FEWEST_TUNING_STEPS:
+            logger.info(
+                "That is too short to tune a pretrained detector in, so the run ends early."
+            )
+            return 1
+        self._budget = budget
+        return steps
+
     def _plan(self, started: float) -> CfgNode:
         """The config with its budget in steps. It is saved, and with the seed it fixes the run."""
         cfg, fingerprints = self.cfg, self.data.fingerprints()
@@ -110,9 +122,7 @@ class Run:
         else:
             if minutes := cfg.SOLVER.MINUTES:
                 logger.info("The budget is %g minutes (--minutes). Timing a few steps.", minutes)
-                stages, deadline = list_stages(cfg, _LONG_RUN), started + 60 * minutes
-                self._budget = Budget(deadline, stages, self.new_state(cfg))
-                steps = self._budget.total_steps(self.new_state(cfg))
+                steps = self._steps_until(started + 60 * minutes)
                 cfg = derive(cfg, {"SOLVER.MINUTES": 0.0, "SOLVER.MAX_ITER": steps})
             if comm.is_main_process():
                 self.folder.save_plan(cfg, minutes, fingerprints)

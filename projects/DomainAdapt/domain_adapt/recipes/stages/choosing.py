@@ -79,6 +79,8 @@ def _reviewed_count(state: RunState, steps: int) -> int:
 
 
 def _choose(state: RunState, evidence: Evidence) -> str:
+    if state.guards_its_start and state.cfg.SOLVER.MAX_ITER == 1:  # not worth judging
+        return GIVEN
     if state.guards_its_start and not _shows_a_gain(state, evidence, GIVEN, state.candidates[-1]):
         logger.info("That is no clear gain. Keeping %s.", GIVEN)
         return GIVEN
