@@ -4,7 +4,8 @@ The pair's folder holds source/, target/, test/ and, for the oracle, the target'
 oracle.json. The oracle is source-only training on those. `auto-small` is `auto` with the small
 RetinaNet named, and `stock` is the pretrained detector as downloaded, with its classes matched.
 `source-only-plain` has no mosaics or pasting, like the methods that align the domains.
-`source-only-rcnn` has the Faster R-CNN of `daf`.
+`source-only-rcnn` has the Faster R-CNN of `daf`. `ruined` has far too high a learning rate, to try
+the verdict on. The 20 labels are of random target images.
 
 With --base-steps, a source-only detector is trained first, and every method starts from it, as the
 papers compare. --steps counts the detector's steps: those of a translator come on top.
@@ -26,6 +27,7 @@ from domain_adapt.checkpoint.loading import detector_config, load_trained
 from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled, load_unlabelled
 from domain_adapt.data.formats.coco import as_coco
+from domain_adapt.data.image_set import ImageSet
 from domain_adapt.files import read_json, write_json
 from domain_adapt.inference.detecting import detection_table
 from domain_adapt.logs import as_a_program, logger
@@ -49,6 +51,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "auto-small": {"config_file": DEFAULT_DETECTOR, "method": "auto"},
     "source-only-plain": {"method": BASELINE, "opts": ["INPUT.MOSAIC", 0, "INPUT.PASTE", 0]},
     "source-only-rcnn": {"method": BASELINE, "config_file": "Base-FasterRCNN-R18.yaml"},
+    "auto-no-source": {"method": "auto", "source": None},
+    "auto-20-labels": {"method": "auto", "labelled_target": 20},
+    "source-only-20-labels": {"method": BASELINE, "labelled_target": 20},
+    "ruined": {"method": BASELINE, "opts": ["SOLVER.BASE_LR", 0.01, "SOLVER.TRUNK_LR_FACTOR", 1]},
     ORACLE: {"method": BASELINE},
 }
 MAIN_METHODS = [BASELINE, "stock", "auto-small", "auto", ORACLE]
@@ -70,16 +76,19 @@ def find_pair(folder: Path) -> Pair:
     return Pair(folder / "source", folder / "target", folder / "test", folder / "oracle.json")
 
 
+def write_labels(file: Path, images: ImageSet) -> Path:
+    names = [*map(os.fsdecode, images.paths.tolist())]
+    write_json(file, as_coco(names, images.sizes, images.class_names, images.boxes_by_class()))
+    return file
+
+
 def train_base(pair: Pair, folder: Path, steps: int, method: str) -> Path:
     """On nine tenths of the source. The log has its scores on the rest, which should level off."""
     if not (run := RunFolder(folder / "run")).results.exists():
         source = load_labelled(pair.source)
         is_held_out = np.arange(len(source)) % 10 == 5
         for name, rows in ("train", ~is_held_out), ("held-out", is_held_out):
-            part = source.take(np.flatnonzero(rows))
-            names = [*map(os.fsdecode, part.paths.tolist())]
-            content = as_coco(names, part.sizes, part.class_names, part.boxes_by_class())
-            write_json(folder / f"{name}.json", content)
+            write_labels(folder / f"{name}.json", source.take(np.flatnonzero(rows)))
         domain_adapt.adapt(
             *(folder / "train.json", pair.target, run.path),
             test=folder / "held-out.json",
@@ -121,12 +130,16 @@ def run(
     source = pair.oracle if method == ORACLE else pair.source
     unbroken, started = not folder.plan.exists(), time.time()
     options: dict[str, Any] = {"test": pair.test, "method": method, "seed": seed, "resume": True}
-    options |= budget | VARIANTS.get(method, {})
+    options |= {"source": source} | budget | VARIANTS.get(method, {})
+    if count := options.get("labelled_target"):
+        target = load_labelled(pair.oracle)
+        few = target.take(np.sort(np.random.default_rng(seed).permutation(len(target))[:count]))
+        options["labelled_target"] = write_labels(folder.path.with_suffix(".json"), few)
     if base and method != "stock":
         options |= {"weights": base, "config_file": None}
     if options["steps"]:
         options["steps"] = with_translator_steps(options["steps"], options["method"], bool(base))
-    results = domain_adapt.adapt(source, pair.target, folder.path, **options)
+    results = domain_adapt.adapt(target=pair.target, output=folder.path, **options)
     row = results["before" if method == "stock" else "after"]
     row["seconds"] = seconds_an_image(folder.final_model, pair.test)
     row |= {"budget": budget, "steps": load_config(folder.config).SOLVER.MAX_ITER}

@@ -17,10 +17,9 @@ from matplotlib import pyplot
 from tabulate import tabulate
 
 import domain_adapt
-from benchmark_accuracy import Pair, find_pair
+from benchmark_accuracy import Pair, find_pair, write_labels
 from domain_adapt.checkpoint.weights import read_weights
 from domain_adapt.data.catalog import load_labelled
-from domain_adapt.data.formats.coco import as_coco
 from domain_adapt.files import read_json, write_json
 from domain_adapt.recipes.run_folder import RunFolder
 from speed import fine_tuning
@@ -75,10 +74,7 @@ def measure(pair: Pair, name: str, folder: Path, options: argparse.Namespace) ->
     else:
         checkout = options.release if name == "release" else None
         points = [adapt(pair, folder / f"{own:g}", own, checkout) for own in options.minutes]
-    images = load_labelled(pair.test).sample(options.scored)
-    files = [images.path(index) for index in range(len(images))]
-    content = as_coco(files, images.sizes, images.class_names, images.boxes_by_class())
-    write_json(test := folder / "test.json", content)
+    test = write_labels(folder / "test.json", load_labelled(pair.test).sample(options.scored))
     scores: dict[Any, float] = {}
     for point in points:
         start = kept_start(place := point.pop("place")) or place

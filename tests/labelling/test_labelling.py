@@ -27,6 +27,8 @@ class FindsTheBrightPatch(torch.nn.Module):
         super().__init__()
         self.score, self.shift = score, shift
 
+    frozen = torch.nn.Module.eval
+
     def detect(self, records):
         return [self._find(record) for record in records]
 

@@ -254,11 +254,12 @@ def test_rounds_label_once_the_detector_is_good_and_only_its_good_classes(
 def test_a_run_of_the_release_resumes_as_it_was_planned(auto, tmp_path, monkeypatch):
     """Never write the fixture again: it stands for the configs that users have."""
     keys = flatten(read_yaml(ROOT / "tests/fixtures/format_1_auto.yaml"))
-    auto(tmp_path / "whole", "ADAPT.GUARD.HELD_OUT", 0)
+    as_then = "ADAPT.GUARD.HELD_OUT", 0, "INPUT.CLOSE_MOSAIC", 0
+    auto(tmp_path / "whole", *as_then)
     stop = lambda hook: setattr(hook, "_stop_asked", hook.trainer.iter == 8)  # noqa: E731
     monkeypatch.setattr(StateSaver, "before_step", stop)
     with pytest.raises(StoppedError):
-        auto(tmp_path / "old", "ADAPT.GUARD.HELD_OUT", 0)
+        auto(tmp_path / "old", *as_then)
     plan = json.loads((tmp_path / "old/plan.json").read_text())
     plan["config"] = {key: value for key, value in plan["config"].items() if key in keys}
     write(tmp_path / "old/plan.json", plan)

@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 import cv2
+import numpy as np
 import torch
 from detectron2.engine import DefaultPredictor
 from detectron2.evaluation.coco_evaluation import instances_to_coco_json
@@ -42,7 +43,7 @@ def _output(scene: Scene) -> Path:
 def _video(scene: Scene) -> Path:
     with video_writer(file := _output(scene) / "clip.mp4", 25, scene.size) as writer:
         for image in _folder(scene).glob("*.jpg"):
-            writer.write(cv2.imread(str(image)))
+            writer.write(np.asarray(Image.open(image)))
     return file
 
 

@@ -14,10 +14,9 @@ import transformers
 from detectron2.data.datasets import register_coco_instances
 from detectron2.engine import DefaultTrainer, hooks
 
+from benchmark_accuracy import write_labels
 from domain_adapt.config.io import load_config
 from domain_adapt.data.catalog import load_labelled
-from domain_adapt.data.formats.coco import as_coco
-from domain_adapt.files import write_json
 
 _DETR, _DETR_SIZE = "facebook/detr-resnet-50", {"shortest_edge": 480, "longest_edge": 800}
 _ENDLESS = 10**6
@@ -88,9 +87,7 @@ def transformers_trainer(source: Path, clock: Clock) -> None:
 def default_trainer(source: Path, clock: Clock) -> None:
     """It gets our small Faster R-CNN: a ResNet-50 would make too few steps to learn anything."""
     images = load_labelled(source)
-    files = [images.path(index) for index in range(len(images))]
-    content = as_coco(files, images.sizes, images.class_names, images.boxes_by_class())
-    write_json(labels := clock.folder / "source.json", content)
+    labels = write_labels(clock.folder / "source.json", images)
     register_coco_instances(str(labels), {}, str(labels), "")
     settings = {
         "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",

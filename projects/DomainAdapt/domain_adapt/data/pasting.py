@@ -48,7 +48,8 @@ class Paster:
                 cut = cv2.flip(cut, 1)
             centre = _centre(size / (1 + 2 * _MARGIN), labels, view, rng)
             x, y = corner = np.clip(centre - size / 2, 0, view - size).astype(int)
-            place, opacity = pixels[y : y + size[1], x : x + size[0]], cv2.resize(_OPACITY, size)
+            place = pixels[y : y + size[1], x : x + size[0]]
+            opacity = cv2.resize(_OPACITY, size.tolist())
             place[:] = cv2.blendLinear(cut, place, opacity, 1 - opacity)
 
             box, inset = self.images.boxes[[row]], size * _MARGIN / (1 + 2 * _MARGIN)
