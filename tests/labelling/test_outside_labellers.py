@@ -16,6 +16,10 @@ from domain_adapt.labelling.class_matching import learn_match
 from domain_adapt.labelling.fusion import Fusion
 from domain_adapt.labelling.pretrained import PretrainedDetector
 from domain_adapt.labelling.trust import assign_classes
+from domain_adapt.recipes import evidence
+from domain_adapt.recipes.examiner import Examiner
+from domain_adapt.recipes.run_data import RunData
+from domain_adapt.recipes.stages import labelling
 from helpers import assert_same_weights, write
 from hub_models import save_model
 
@@ -191,3 +195,28 @@ def test_the_images_with_the_most_in_them_are_labelled(tmp_path):
         pixels = np.tile(np.arange(200) * stripes // 200 % 2 * 255, (100, 1)).astype(np.uint8)
         Image.fromarray(pixels).save(tmp_path / f"{index}.png")
     assert most_detailed(load_unlabelled(tmp_path), np.array([0, 1, 2, 4]), 2).tolist() == [1, 4]
+
+
+def test_agreement_is_measured_on_images_that_training_never_saw(
+    adapt, perfect, pair, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(labelling, "_HELD_OUT", range(1, 32))
+    detected, detect = [], evidence.detection_table
+    monkeypatch.setattr(evidence, "detection_table", lambda *a: detected.append(a[2]) or detect(*a))
+    adapt(tmp_path / "run", method="auto", steps=10, target=pair / "test", labeller=perfect)
+    assert np.load(tmp_path / "run/checkpoints/adapt/labels.npz")["rows"].tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    assert [own.name(0) for own in detected if len(own) == 1] == ["0000.jpg"] * 2
+
+
+def test_a_weak_detectors_labels_do_not_fail_a_pretrained_one(hub_labeller, known, monkeypatch):
+    monkeypatch.setattr(PretrainedDetector, "examine", lambda *_: np.array([53.0, 21.0, 5.0]))
+    cfg = load_config("methods/auto.yaml", ["MODEL.DEVICE", "cpu"])
+    for is_model_labelled, expected in (False, [53, 21, 5]), (True, [100, 100, 5]):
+        data = RunData({"source": known}, {}, source_is_model_labelled=is_model_labelled)
+        assert Examiner(cfg, data).ap50(str(hub_labeller[0])).tolist() == expected

@@ -1,9 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from domain_adapt import tables
-from domain_adapt.recipes.verdict import Change, Signs, judge_signs
+from domain_adapt.recipes.verdict import Change, Signs, judge_signs, read_signs
 
 STEADY = Signs(60, Change(1, 2), Change(-1, 2), None, (4, 4))
 UP, DOWN = Change(9, 2), Change(-9, 2)
@@ -41,3 +42,18 @@ def test_the_verdict_is_everywhere_and_owes_nothing_to_the_test_set(
     assert "of little use" in tables.before_and_after(results)
     page = (tmp_path / "b/report.html").read_text()
     assert page.index(verdict["reason"]) < page.index("source-only") < page.index("Worst misses")
+
+
+@pytest.mark.parametrize(("has_a_source", "estimate"), [(True, "worse"), (False, "same")])
+def test_drifting_from_the_starts_own_labels_is_no_loss(has_a_source, estimate):
+    steady = SimpleNamespace(score=lambda rows: 50.0, judgement=SimpleNamespace(objects=4))
+    ap50 = {"start": 100.0, "result": 55.0}
+    evidence = SimpleNamespace(
+        source=range(8),
+        target=range(8),
+        source_score=lambda name: lambda rows: ap50[name],
+        source_ap50=ap50.get,
+        on_target=lambda name: steady,
+        agreement=lambda *_: None,
+    )
+    assert judge_signs(read_signs(evidence, "start", "result", has_a_source))[0] == estimate

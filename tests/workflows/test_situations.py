@@ -95,6 +95,14 @@ def test_a_few_labelled_target_images_get_their_share(adapt, pair, tmp_path, mon
     assert domain_adapt.load(tmp_path / "b/model_final.pth").class_names == ["cat", "dog"]
 
 
+def test_pseudo_labels_do_not_crowd_them_out(adapt, pair, tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr(TrainDetector, "_train", lambda *call: shown.append(call[2].batches.views))
+    adapt(tmp_path, *EAGER, labelled_target=pair / "test", method="self-training")
+    share = np.mean([b"/test/" in path for path in shown[-1]["mixed"].paths.tolist()])
+    assert share == pytest.approx(0.3, abs=0.02)
+
+
 def test_they_also_join_a_source_and_its_translations(adapt, pair, tmp_path, monkeypatch):
     shown = []
     monkeypatch.setattr(TrainDetector, "_train", lambda *call: shown.append(call[2].batches.views))

@@ -37,7 +37,7 @@ class Evidence:
     """Each detector, by its name, is run on `count` images of each domain when first asked for."""
 
     def __init__(self, state: RunState, count: int) -> None:
-        self._state, self._count, views = state, count, state.data.views
+        self._state, views = state, state.data.views
         self.source_is_unseen = len(state.held_out) >= _FEWEST_HELD_OUT
         source = state.held_out if self.source_is_unseen else views["source"].with_objects()
         self.source = source.sample(source_images(state) * count)
@@ -64,12 +64,15 @@ class Evidence:
         return self.source_score(name)(np.arange(len(self.source)))
 
     def _agreement(self, before: str, after: str) -> tuple[float, float] | None:
-        """The gain in AP50 against the best outside labeller's boxes, and its error."""
+        """The gain in AP50 against the best outside labeller's boxes in held-out target images, and
+        its error."""
         state, labels = self._state, self._state.outside_labels
-        if not labels or state.guards_its_start or (labels["ap50"] < KNOWS_A_CLASS).all():
+        if (
+            not (labels and len(rows := labels.get("held_out", np.empty(0))))
+            or (labels["ap50"] < KNOWS_A_CLASS).all()
+        ):
             return None
         best = np.nan_to_num(labels["ap50"], nan=100).mean(axis=1).argmax()
-        rows = np.arange(len(labels["rows"]))[: self._count]
         images = state.data.views["target"].take(labels["rows"][rows])
         found = take_images(labels[f"found_{best}"], rows)
         images = as_pseudo_labels(images, found, state.data.class_names, state.cfg.ADAPT.TEACHER)

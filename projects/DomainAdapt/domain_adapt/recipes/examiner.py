@@ -50,12 +50,15 @@ class Examiner:
             isinstance(labeller, PretrainedDetector) and labeller.match.members.any(axis=1).all()
         )
         if is_named and self.data.source_is_model_labelled:
-            return np.full(len(names), 100.0)  # a weaker model's labels could only fail it wrongly
+            return np.full(len(names), 100.0)
         ap50 = labeller.examine(self.known)
         if not np.isnan(ap50).any():
             logger.info("AP50 of %s on the source: %s.", labeller.name, figures(names, ap50))
         if len(unknown := names[ap50 < KNOWS_A_CLASS]):
             logger.info("%s does not know %s.", labeller.name, listing(unknown))
+        if self.data.source_is_model_labelled:
+            # A weaker model's labels show which classes it knows, and could only fail it wrongly.
+            return np.where(ap50 >= KNOWS_A_CLASS, 100.0, ap50)
         return ap50
 
 

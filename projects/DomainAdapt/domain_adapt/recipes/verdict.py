@@ -38,8 +38,9 @@ class Signs(NamedTuple):
     objects: tuple[float, float]  # confident detections in a target image, before and after
 
 
-def read_signs(evidence: Evidence, before: str, after: str) -> Signs:
-    sources = [evidence.source_score(name) for name in (before, after)]
+def read_signs(evidence: Evidence, before: str, after: str, has_a_source: bool) -> Signs:
+    """Without a source, the start has labelled its stand-in. Any change would look like a loss."""
+    sources = [evidence.source_score(name) for name in (before if has_a_source else after, after)]
     old, new = evidence.on_target(before), evidence.on_target(after)
     agreement = evidence.agreement(before, after)
     return Signs(
@@ -62,7 +63,7 @@ def judge_signs(signs: Signs) -> tuple[str, str]:
         reason = f"Its AP50 against a labeller's boxes in the target changed by {agreement}."
         if agreement.fell:
             return "worse", reason
-        # It has trained on those boxes, so it would come closer to them even as it got worse.
+        # It has learnt from that labeller, and may only have taken on its mistakes.
         return "unsure" if signs.consistency.fell else "better", reason
     is_off = not _RUINED * had <= has <= _SWARM * had
     if signs.consistency.fell and (source.fell or is_off):
@@ -82,7 +83,8 @@ def reach_verdict(state: RunState, evidence: Evidence) -> dict[str, str]:
     elif before is None or "target" not in state.data.views:
         estimate, reason = "unsure", "There is no earlier detector, or no target, to compare on."
     else:
-        estimate, reason = judge_signs(read_signs(evidence, before, after))
+        has_a_source = not state.data.source_is_model_labelled
+        estimate, reason = judge_signs(read_signs(evidence, before, after, has_a_source))
     if state.data.source_is_model_labelled and estimate == "better":
         estimate, reason = "unsure", f"{reason} No true label backs that."
     if (ap50 := evidence.source_ap50(after)) < KNOWS_A_CLASS:

@@ -38,7 +38,10 @@ class ChooseResult(Stage):
             images = compared * count + 2 * reviewed
             if compared <= 2 or reviewed == count:
                 images = max(compared, 2) * reviewed
-            return each * images + (compared + 3) * building + _CLOSING_SECONDS
+            agreeing = (
+                2 * len((so_far.outside_labels or {}).get("held_out", [])) * timings.detection
+            )
+            return each * images + agreeing + (compared + 3) * building + _CLOSING_SECONDS
 
         return cost
 

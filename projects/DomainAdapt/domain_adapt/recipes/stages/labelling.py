@@ -24,6 +24,7 @@ from ..timing import Timings, timed
 from .base import Cost, Stage
 
 logger = logging.getLogger(__name__)
+_HELD_OUT = range(12, 32)  # of the labelled target images: the fewest of use, and the most
 _SHOWINGS = 8  # of a stage's images, half are pseudo-labelled, and each of those comes four times
 
 
@@ -52,17 +53,27 @@ class RunOutsideLabellers(_LabellingStage):
         useful = list(compress(state.outside.all, state.outside.knows.any(axis=1)))
         images = state.data.views["target"].sample(2)
         each = timed(lambda: [labeller(images) for labeller in useful]) / len(images)
-        return lambda steps, _: each * self._count(self._share * steps, state)
+        return lambda steps, _: each * sum(self._counts(steps, state))
+
+    def _counts(self, total_steps: int, state: RunState) -> tuple[int, int]:
+        """The images to label for training, and for the verdict. A detector comes closer to the
+        boxes that it trains on even as it gets worse."""
+        target = len(state.data.views["target"])
+        count = target if state.outside.are_free else self._count(self._share * total_steps, state)
+        held_out = 0 if state.guards_its_start else min(count // 4, _HELD_OUT.stop)
+        held_out *= held_out >= _HELD_OUT.start
+        return min(count, target - held_out), held_out
 
     def run(self, state: RunState) -> None:
         outside, target = state.outside, state.data.views["target"]
 
         def label() -> Arrays:
-            count = self._count(self._share * state.cfg.SOLVER.MAX_ITER, state)
-            rows = np.arange(len(target))
+            count, held_out = self._counts(state.cfg.SOLVER.MAX_ITER, state)
+            rows, count = np.arange(len(target)), count + held_out
             if not outside.are_free:  # a pass costs the same, whatever it finds
                 rows = most_detailed(target, self._draw(len(target), 2 * count), count)
             saved = {"ap50": outside.ap50, "rows": rows}
+            saved["held_out"] = np.linspace(0, len(rows) - 1, held_out).astype(int)  # of those rows
             for index, labeller in enumerate(outside.all):
                 saved[f"found_{index}"] = np.empty(0, DETECTION)
                 if outside.knows[index].any():
@@ -162,8 +173,9 @@ class LabelTarget(_LabellingStage):
         target, fusion = state.data.views["target"], Fusion()
         outside = state.outside_labels if trust.others.any() else None
         rows = outside["rows"] if outside else np.arange(len(target))
-        count = self._count(len(self.slot.steps), state) if trust.own.any() else len(rows)
-        drawn = self._draw(len(rows), count)
+        usable = np.setdiff1d(np.arange(len(rows)), outside.get("held_out", []) if outside else [])
+        count = self._count(len(self.slot.steps), state) if trust.own.any() else len(usable)
+        drawn = usable[self._draw(len(usable), count)]
         if outside:
             for index, labeller in enumerate(state.outside.all):
                 found = take_images(outside[f"found_{index}"], drawn)

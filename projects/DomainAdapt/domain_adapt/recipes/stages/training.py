@@ -96,10 +96,6 @@ class TrainDetector(Stage):
             source = mix_domains(source, translated, share) if share else state.translated_from
         labelled = self._copies(source, state.translated)
         labelled["source"] = source
-        if (few := state.data.views.get("labelled_target")) and not trains_a_translator(cfg):
-            share = cfg.DATASETS.LABELLED_TARGET_SHARE  # of every copy, so that they stay alike
-            labelled = {view: mix_domains(own, few, share) for view, own in labelled.items()}
-        source = labelled["source"]
         if self.slot.is_a_round and (this := state.round):
             if this.pseudo_labelled:
                 share = cfg.ADAPT.LABELLED_SHARE
@@ -110,6 +106,9 @@ class TrainDetector(Stage):
                 cfg = derive(cfg, {"ADAPT.LABELLED_TARGET": False})
             if not this.trust.classes.any():
                 cfg = derive(cfg, {"ADAPT.TARGET_COLORS": 0})
+        if (few := state.data.views.get("labelled_target")) and not trains_a_translator(cfg):
+            share = cfg.DATASETS.LABELLED_TARGET_SHARE  # of every view, so that copies stay alike
+            labelled = {view: mix_domains(own, few, share) for view, own in labelled.items()}
         return cfg, labelled
 
     def _train(self, state: RunState, trainer: Trainer) -> None:
