@@ -14,8 +14,11 @@ from domain_adapt.config.io import load_config
 from domain_adapt.data.augmentation import ViewAugmentation
 from domain_adapt.data.catalog import load_unlabelled
 from domain_adapt.data.video import every_frame, video_writer
+from domain_adapt.inference.detections import DETECTION
 from domain_adapt.inference.tiles import detect_image
+from domain_adapt.labelling.choice_of_images import most_doubtful
 from domain_adapt.modeling import Detector
+from domain_adapt.recipes.stages import choosing
 from domain_adapt.recipes.stages.training import TrainDetector
 from helpers import EAGER, assert_same_weights, coco_content, save_image, write
 
@@ -93,6 +96,26 @@ def test_a_few_labelled_target_images_get_their_share(adapt, pair, tmp_path, mon
         adapt(tmp_path / "b", labelled_target=pets)
     adapt(tmp_path / "b", source=None, labelled_target=pets)
     assert domain_adapt.load(tmp_path / "b/model_final.pth").class_names == ["cat", "dog"]
+
+
+def test_the_images_worth_labelling_have_the_most_scores_near_a_threshold():
+    found = np.zeros(7, DETECTION)
+    found["image"], found["label"] = [0, 0, 0, 1, 1, 3, 3], [0, 0, 0, 0, 1, 1, 1]
+    found["score"] = [0.9, 0.9, 0.1, 0.45, 0.45, 0.25, 0.15]
+    assert most_doubtful(found, np.array([0.5, 0.2]), 5, 2).tolist() == [3, 1]
+
+
+def test_a_run_leaves_images_to_label_and_keeps_their_corrections(adapt, tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing, "_searched_count", lambda *_: 10)
+    adapt(tmp_path / "a")
+    file = tmp_path / "a/to-label/annotations.json"
+    content = json.loads(file.read_text())
+    assert len(content["images"]) == 10
+    box = {"id": 1, "image_id": 1, "category_id": 2, "bbox": [5, 5, 20, 20]}
+    corrected = write(file, content | {"annotations": [box]}).read_text()
+    adapt(tmp_path / "a", resume=True)
+    assert file.read_text() == corrected
+    assert domain_adapt.check(file.parent)["boxes"] == 1
 
 
 def test_pseudo_labels_do_not_crowd_them_out(adapt, pair, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from .files import replacing
 RUN_FILES = (
     *("plan.json", "config.yaml", "detector.yaml", "model_final.pth", "translator.pth"),
     *("results.json", "scores.json", "selection.json", "metrics.json", "log.txt", "report.html"),
-    *("checkpoints", "labeller", "tensorboard", "translated"),
+    *("checkpoints", "labeller", "tensorboard", "translated", "to-label"),
 )
 _PLAN_KEYS = {"format_version", "minutes", "data", "config"}
 _JOURNAL_PREFIX = ".domainadapt-"

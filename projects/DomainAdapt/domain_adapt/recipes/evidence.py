@@ -10,6 +10,7 @@ from ..evaluation.operating_point import best_thresholds
 from ..evaluation.overlaps import find_overlaps
 from ..inference.detecting import detection_table
 from ..inference.detections import take_images
+from ..labelling.choice_of_images import most_doubtful
 from ..labelling.consistency import Consistency
 from ..labelling.noise import Score, gain_with_error, score_on
 from ..labelling.thresholds import as_pseudo_labels
@@ -17,7 +18,7 @@ from ..labelling.trust import KNOWS_A_CLASS
 from .state import RunState
 
 _FEWEST_HELD_OUT = 4
-_SHOWN = 6
+_SHOWN, _TO_LABEL = 6, 20
 _LEAST_CONFIDENCE = 0.5  # on the target, over that on the source
 
 
@@ -93,6 +94,17 @@ class Evidence:
         rows = np.argsort(-counts, kind="stable")[:_SHOWN]
         found = {name: take_images(self.on_target(name).found, rows) for name in (before, after)}
         return self.target.take(rows), found
+
+    def worth_labelling(
+        self, name: str, thresholds: list[float], searched: int
+    ) -> tuple[ImageSet, np.ndarray]:
+        """The best of `searched` target images to label, and the confident detections in them."""
+        images, found, least = self.target, self.on_target(name).found, np.array(thresholds)
+        if searched > len(images):
+            images, own = self._state.data.views["target"].sample(searched), self._detector(name)
+            found = detection_table(own.cfg, own.detector, images)
+        found = take_images(found, rows := most_doubtful(found, least, len(images), _TO_LABEL))
+        return images.take(rows), found[found["score"] >= least[found["label"]]]
 
     def shift(self, name: str) -> float:
         """The detector's confidence on the target, over that on the source."""

@@ -54,6 +54,7 @@ class RunState:
     labellers: dict[str, None] = field(default_factory=dict)
     most_changed: ImageSet | None = None
     found_there: dict[str, np.ndarray] = field(default_factory=dict)  # by detector
+    to_label: tuple[ImageSet, np.ndarray] | None = None  # target images, and their detections
     tested: dict[str, np.ndarray] = field(default_factory=dict)  # detections in the first test set
     verdict: dict[str, str] = field(default_factory=dict)
     has_seen_target: bool = False

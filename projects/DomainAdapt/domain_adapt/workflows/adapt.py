@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -19,10 +20,13 @@ from ..methods import (
     METHODS,
     PRETRAINED_DETECTOR,
 )
+from ..outputs import Outputs
 from ..recipes.fitting import CAPS
 from ..recipes.fitting_pretrained import is_pretrained
 from ..recipes.run import Run
 from ..recipes.start import run_from_the_better
+from ..recipes.state import RunState
+from .labels import write_labels
 from .options import PathLike, merge_options
 from .report import write_report
 
@@ -153,9 +157,18 @@ def train(cfg: CfgNode, resume: bool = False, started: float | None = None) -> d
     return _finish(Run(cfg, resume), started)
 
 
+def _write_images_to_label(state: RunState) -> None:
+    """Only once, since the user corrects them in place."""
+    if state.to_label and not (folder := state.folder.path / "to-label").exists():
+        images, found = state.to_label
+        images = replace(images, class_names=state.data.class_names)
+        write_labels(Outputs(state.folder.path, "to-label"), folder, "coco", images, found)
+
+
 def _finish(run: Run, started: float | None, method: str | None = None) -> dict[str, Any]:
     state, results = run.execute(started)
     if comm.is_main_process():
+        _write_images_to_label(state)
         report = write_report(state, results, method)
         logger.info("Detector: %s\nReport: %s", state.folder.final_model, report)
     return results

@@ -17,6 +17,7 @@ from .base import Cost, Stage
 
 logger = logging.getLogger(__name__)
 _FEWEST_TARGET = 30  # for consistency alone to show a gain
+_FEWEST_SEARCHED, _MOST_SEARCHED, _VIEWS_A_SEARCH = 100, 300, 16
 _CLOSING_SECONDS = 3.0  # for the report, and for Python to exit
 _MOST_REVIEWED, _VIEWS_A_REVIEW = 64, 24  # so that the verdict costs a tenth of training at most
 
@@ -38,10 +39,9 @@ class ChooseResult(Stage):
             images = compared * count + 2 * reviewed
             if compared <= 2 or reviewed == count:
                 images = max(compared, 2) * reviewed
-            agreeing = (
-                2 * len((so_far.outside_labels or {}).get("held_out", [])) * timings.detection
-            )
-            return each * images + agreeing + (compared + 3) * building + _CLOSING_SECONDS
+            agreeing = 2 * len((so_far.outside_labels or {}).get("held_out", []))
+            passes = (agreeing + _searched_count(state, steps)) * timings.detection
+            return each * images + passes + (compared + 3) * building + _CLOSING_SECONDS
 
         return cost
 
@@ -68,6 +68,9 @@ class ChooseResult(Stage):
         state.thresholds = evidence.thresholds(state.chosen)
         before = state.before or state.chosen
         state.most_changed, state.found_there = evidence.most_changed(before, state.chosen)
+        if "target" in state.data.views:
+            searched = _searched_count(state, steps)
+            state.to_label = evidence.worth_labelling(state.chosen, state.thresholds, searched)
         state.verdict = reach_verdict(state, evidence)
         if comm.is_main_process():
             result = state.detector(state.chosen)
@@ -79,6 +82,13 @@ def _reviewed_count(state: RunState, steps: int) -> int:
     """The images that the verdict reads."""
     affordable = min(steps * state.cfg.SOLVER.IMS_PER_BATCH // _VIEWS_A_REVIEW, _MOST_REVIEWED)
     return max(judged_count(steps), 0 if is_pretrained(state.cfg) else affordable)
+
+
+def _searched_count(state: RunState, steps: int) -> int:
+    """The target images among which to find those worth labelling; 0 for the verdict's own."""
+    affordable = min(steps * state.cfg.SOLVER.IMS_PER_BATCH // _VIEWS_A_SEARCH, _MOST_SEARCHED)
+    count = min(affordable, len(state.data.views.get("target", ())))
+    return 0 if is_pretrained(state.cfg) or count < _FEWEST_SEARCHED else count
 
 
 def _choose(state: RunState, evidence: Evidence) -> str:
