@@ -89,6 +89,7 @@ def test_a_few_labelled_target_images_get_their_share(adapt, pair, tmp_path, mon
     results = adapt(tmp_path / "a", labelled_target=pair / "test", test=pair / "test")
     share = np.mean([b"/test/" in path for path in shown[-1]["source"].paths.tolist()])
     assert (share, results["after"]["images_in_source"]) == (0.3, 6)
+    assert results["verdict"]["estimate"] == "unsure"
 
     save_image(tmp_path / "pets/a.jpg")
     pets = write(tmp_path / "pets/a.json", coco_content())

@@ -85,6 +85,11 @@ def reach_verdict(state: RunState, evidence: Evidence) -> dict[str, str]:
     else:
         has_a_source = not state.data.source_is_model_labelled
         estimate, reason = judge_signs(read_signs(evidence, before, after, has_a_source))
+    if "labelled_target" in state.data.views and estimate == "same" and before != after:
+        estimate, reason = (
+            "unsure",
+            f"{reason} Only --test can show what the target's labels added.",
+        )
     if state.data.source_is_model_labelled and estimate == "better":
         estimate, reason = "unsure", f"{reason} No true label backs that."
     if (ap50 := evidence.source_ap50(after)) < KNOWS_A_CLASS:
