@@ -25,7 +25,8 @@ def ruin(module):
 )
 def test_every_method_reports_a_huge_rate(adapt, method, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "MAX_SKIPPED_STEPS", 3)
-    one_stage = ["ADAPT.STAGES", [{"NAME": "adapt", "SHARE": 1}]] if "dunit" not in method else []
+    translates = method.startswith(("dunit", "darl", "daod"))
+    one_stage = [] if translates else ["ADAPT.STAGES", [{"NAME": "adapt", "SHARE": 1}]]
     with pytest.raises(DivergedError, match=r"not finite.*lower SOLVER\.BASE_LR"):
         adapt(tmp_path, *HUGE, *EAGER, *one_stage, method=method, steps=12)
     assert not (tmp_path / "model_final.pth").exists()

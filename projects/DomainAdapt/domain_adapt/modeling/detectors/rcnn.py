@@ -18,6 +18,8 @@ from ...ops.partial_labels import merge_into_background
 from ..ssd import per_anchor
 from .base import Detector, Outputs, SoftTargets, spare_regions
 
+_LARGEST_DELTA = 1e3
+
 
 def _in_fp32(outputs: Outputs) -> dict[str, Tensor]:
     return {name: maps.float() for name, maps in outputs.features.items()}
@@ -89,6 +91,9 @@ class FasterRCNNDetector(Detector):
         """For each image, (R, region_channels) for its `most` likely proposals."""
         rpn, (levels, logits, deltas) = self.model.proposal_generator, self._first_stage(outputs)
         anchors, sizes = rpn.anchor_generator(levels), outputs.images.image_sizes
+        # Detectron2 raises on a diverged network's proposals. Its losses report that, on all ranks.
+        logits, deltas = ([own.nan_to_num(0, 0, 0) for own in each] for each in (logits, deltas))
+        deltas = [own.clamp(-_LARGEST_DELTA, _LARGEST_DELTA) for own in deltas]
         proposals = [own[:most] for own in rpn.predict_proposals(anchors, logits, deltas, sizes)]
         features = self._second_stage(outputs, proposals)[0].flatten(1)
         return list(features.split([len(own) for own in proposals]))
