@@ -157,7 +157,7 @@ def _annotations(table: np.ndarray, first_id: int) -> list[dict[str, Any]]:
 
 def coco_in_parts(empty: dict[str, Any], table: np.ndarray) -> Iterator[bytes]:
     """The JSON of what `as_coco` gave for no boxes, with those of `table`. As Python's objects, all
-    of them at once would take twenty times the table's memory."""
+    of them at once would take many times the table's memory."""
     yield as_json(empty, indent=None).removesuffix(b"]}\n")
     for start in range(0, len(table), _ROWS_AT_ONCE):
         rows = as_json(_annotations(table[start : start + _ROWS_AT_ONCE], start + 1), indent=None)
