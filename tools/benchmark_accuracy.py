@@ -8,13 +8,15 @@ RetinaNet named, and `stock` is the pretrained detector as downloaded, with its 
 the verdict on. The 20 labels are of random target images.
 
 With --base-steps, a source-only detector is trained first, and every method starts from it, as the
-papers compare. --steps counts the detector's steps: those of a translator come on top.
+papers compare. --steps counts the detector's steps: those of a translator come on top. --opts
+holds for that detector and for every run.
 """
 
 import argparse
 import os
 import statistics
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,7 +84,7 @@ def write_labels(file: Path, images: ImageSet) -> Path:
     return file
 
 
-def train_base(pair: Pair, folder: Path, steps: int, method: str) -> Path:
+def train_base(pair: Pair, folder: Path, steps: int, method: str, opts: Sequence[str] = ()) -> Path:
     """On nine tenths of the source. The log has its scores on the rest, which should level off."""
     if not (run := RunFolder(folder / "run")).results.exists():
         source = load_labelled(pair.source)
@@ -96,7 +98,7 @@ def train_base(pair: Pair, folder: Path, steps: int, method: str) -> Path:
             method=BASELINE,
             steps=steps,
             resume=True,
-            opts=["TEST.EVAL_PERIOD", 250],
+            opts=["TEST.EVAL_PERIOD", 250, *opts],
         )
     return run.final_model
 
@@ -117,13 +119,14 @@ def seconds_an_image(weights: Path, images: Path) -> float:
 def run(
     pair: Pair, folder: RunFolder, method: str, seed: int, budget: dict[str, Any], base: Path | None
 ) -> Row:
-    """A finished run keeps its row, and one that was stopped resumes."""
+    """A finished run keeps its row, and one that was stopped resumes. `budget` holds the options of
+    `adapt` that all rows share."""
     file = folder.path / "row.json"
     if file.exists():
         row = read_json(file)
         if row["budget"] != budget:
             raise domain_adapt.InputError(
-                f"{folder.path} had another budget. Give another --output."
+                f"{folder.path} had another budget or --opts. Give another --output."
             )
         return row
     logger.info("\n== %s, seed %d", method, seed)
@@ -131,6 +134,7 @@ def run(
     unbroken, started = not folder.plan.exists(), time.time()
     options: dict[str, Any] = {"test": pair.test, "method": method, "seed": seed, "resume": True}
     options |= {"source": source} | budget | VARIANTS.get(method, {})
+    options["opts"] = [*budget.get("opts", []), *VARIANTS.get(method, {}).get("opts", [])]
     if count := options.get("labelled_target"):
         target = load_labelled(pair.oracle)
         few = target.take(np.sort(np.random.default_rng(seed).permutation(len(target))[:count]))
@@ -237,6 +241,7 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--base-steps", type=int)
+    parser.add_argument("--opts", nargs="+", default=[], metavar="KEY VALUE")
     options = parser.parse_args()
 
     def folder(method: str, seed: int = 0) -> RunFolder:
@@ -246,10 +251,13 @@ def main() -> None:
         kind = "daf" if method in ("daf", "source-only-rcnn") else BASELINE
         if not options.base_steps:
             return None
-        return train_base(pair, options.output / f"base-{kind}", options.base_steps, kind)
+        output = options.output / f"base-{kind}"
+        return train_base(pair, output, options.base_steps, kind, options.opts)
 
     pair = find_pair(options.pair)
     budget = {"minutes": options.minutes, "steps": options.steps}
+    if options.opts:
+        budget["opts"] = options.opts
     results = {
         method: [
             run(pair, folder(method, seed), method, seed, budget, base(method))
