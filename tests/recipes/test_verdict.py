@@ -56,4 +56,6 @@ def test_drifting_from_the_starts_own_labels_is_no_loss(has_a_source, estimate):
         on_target=lambda name: steady,
         agreement=lambda *_: None,
     )
-    assert judge_signs(read_signs(evidence, "start", "result", has_a_source))[0] == estimate
+    judged, reason = judge_signs(read_signs(evidence, "start", "result", has_a_source))
+    assert judged == estimate
+    assert ("on the source" in reason) == has_a_source

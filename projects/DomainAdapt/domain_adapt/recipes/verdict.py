@@ -32,7 +32,7 @@ class Signs(NamedTuple):
     """Of the result, against the detector before it."""
 
     source_ap50: float
-    source: Change
+    source: Change | None  # None with no true labels there
     consistency: Change
     agreement: Change | None  # with an outside labeller, on the target
     objects: tuple[float, float]  # confident detections in a target image, before and after
@@ -40,12 +40,15 @@ class Signs(NamedTuple):
 
 def read_signs(evidence: Evidence, before: str, after: str, has_a_source: bool) -> Signs:
     """Without a source, the start has labelled its stand-in. Any change would look like a loss."""
-    sources = [evidence.source_score(name) for name in (before if has_a_source else after, after)]
+    source = None
+    if has_a_source:
+        was, now = evidence.source_score(before), evidence.source_score(after)
+        source = Change(*gain_with_error(was, now, len(evidence.source)))
     old, new = evidence.on_target(before), evidence.on_target(after)
     agreement = evidence.agreement(before, after)
     return Signs(
         evidence.source_ap50(after),
-        Change(*gain_with_error(sources[0], sources[1], len(evidence.source))),
+        source,
         Change(*gain_with_error(old.score, new.score, len(evidence.target))),
         Change(*agreement) if agreement else None,
         (old.judgement.objects, new.judgement.objects),
@@ -54,7 +57,8 @@ def read_signs(evidence: Evidence, before: str, after: str, has_a_source: bool) 
 
 def judge_signs(signs: Signs) -> tuple[str, str]:
     """The estimate, and its reason. Any sign of harm rules out "better"."""
-    (had, has), source, agreement = signs.objects, signs.source, signs.agreement
+    (had, has), agreement = signs.objects, signs.agreement
+    source = signs.source or Change(0, 0)
     counts = f"It finds {has:.1f} objects in a target image, where it found {had:.1f}."
     steadiness = f"Its consistency on the target changed by {signs.consistency}"
     if source.fell and signs.source_ap50 < _RUINED * (signs.source_ap50 - source.gain):
@@ -68,7 +72,8 @@ def judge_signs(signs: Signs) -> tuple[str, str]:
     is_off = not _RUINED * had <= has <= _SWARM * had
     if signs.consistency.fell and (source.fell or is_off):
         return "worse", f"{steadiness}. {counts}"
-    reason = f"{steadiness}, and its AP50 on the source by {source}. {counts}"
+    at_home = f", and its AP50 on the source by {source}" if signs.source else ""
+    reason = f"{steadiness}{at_home}. {counts}"
     if source.fell or signs.consistency.fell or (is_off and not source.rose):
         return "unsure", reason
     if signs.consistency.rose or source.rose:
