@@ -67,12 +67,7 @@ def predict(
     # A set that the user has begun to correct stays whole.
     earlier = {own for own in outputs.earlier() if format or not own.is_relative_to(labels)}
 
-    positions = {split_frame(inputs.path(index)): index for index in range(len(inputs))}
-    tables: dict[int, np.ndarray] = {}
-    for video, files in videos.items():
-        for number, table in enumerate(_annotate(trained, video, outputs, *files)):
-            if (index := positions.get((video, number))) is not None:
-                table["image"], tables[index] = index, table
+    tables = _annotate_videos(trained, inputs, videos, outputs)
     rest = [index for index in range(len(inputs)) if index not in tables]
     tables |= _detect_and_draw(trained, inputs, rest, outputs, pictures)
     found = np.concatenate([tables.pop(index) for index in range(len(inputs))])
@@ -132,6 +127,19 @@ def _videos(inputs: ImageSet, folder: Path) -> dict[str, tuple[Path, Path]]:
         video: (folder / f"{name}.annotated.mp4", folder / f"{name}.jsonl")
         for video, name in names.items()
     }
+
+
+def _annotate_videos(
+    trained: Trained, inputs: ImageSet, videos: dict[str, tuple[Path, Path]], outputs: Outputs
+) -> dict[int, np.ndarray]:
+    """Returns the detections in those frames that are among `inputs`, by their position there."""
+    positions = {split_frame(inputs.path(index)): index for index in range(len(inputs))}
+    tables: dict[int, np.ndarray] = {}
+    for video, files in videos.items():
+        for number, table in enumerate(_annotate(trained, video, outputs, *files)):
+            if (index := positions.get((video, number))) is not None:
+                table["image"], tables[index] = index, table
+    return tables
 
 
 def _annotate(

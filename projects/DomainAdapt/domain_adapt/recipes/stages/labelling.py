@@ -24,7 +24,7 @@ from ..timing import Timings, timed
 from .base import Cost, Stage
 
 logger = logging.getLogger(__name__)
-_HELD_OUT = range(12, 32)  # of the labelled target images: the fewest of use, and the most
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 12, 32  # of the labelled target images
 _SHOWINGS = 8  # of a stage's images, half are pseudo-labelled, and each of those comes four times
 
 
@@ -60,8 +60,8 @@ class RunOutsideLabellers(_LabellingStage):
         boxes that it trains on even as it gets worse."""
         target = len(state.data.views["target"])
         count = target if state.outside.are_free else self._count(self._share * total_steps, state)
-        held_out = 0 if state.guards_its_start else min(count // 4, _HELD_OUT.stop)
-        held_out *= held_out >= _HELD_OUT.start
+        held_out = 0 if state.guards_its_start else min(count // 4, _MOST_HELD_OUT)
+        held_out *= held_out >= _FEWEST_HELD_OUT
         return min(count, target - held_out), held_out
 
     def run(self, state: RunState) -> None:
