@@ -200,7 +200,7 @@ def test_the_images_with_the_most_in_them_are_labelled(tmp_path):
 def test_agreement_is_measured_on_images_that_training_never_saw(
     adapt, perfect, pair, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(labelling, "_HELD_OUT", range(1, 32))
+    monkeypatch.setattr(labelling, "_FEWEST_HELD_OUT", 1)
     detected, detect = [], evidence.detection_table
     monkeypatch.setattr(evidence, "detection_table", lambda *a: detected.append(a[2]) or detect(*a))
     adapt(tmp_path / "run", method="auto", steps=10, target=pair / "test", labeller=perfect)
