@@ -14,7 +14,7 @@ from domain_adapt.config.io import load_config, merge_opts
 from domain_adapt.data.catalog import load_labelled
 from domain_adapt.data.synthetic import generate_pair
 from domain_adapt.inference import trained_translator
-from domain_adapt.inference.trained_translator import _add
+from domain_adapt.inference.trained_translator import _add, _change_alike
 from domain_adapt.methods import CONFIGS
 from domain_adapt.modeling.translation import training
 from domain_adapt.recipes.run_folder import RunFolder
@@ -240,3 +240,14 @@ def test_eval_only_scores_a_translator(run):
     scores = results["translation"]
     assert 1 < scores["CIS"] <= scores["IS"]
     assert min(scores["LPIPS"], scores["KID untranslated"]) > 0
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(1, 0), (0.2, 5), ((0.3, 0.5, 1), (100, 0, 0))])
+def test_detail_too_fine_for_the_networks_is_darkened_with_the_rest(gain, offset):
+    rng = np.random.default_rng(0)
+    pixels = np.linspace(30, 225, 96)[:, None, None] + rng.integers(-30, 30, (96, 128, 3))
+    image = Image.fromarray(pixels.astype(np.uint8))
+    small = np.asarray(image.resize((32, 24), Image.Resampling.BILINEAR), float)
+    before, after = (torch.tensor(own).permute(2, 0, 1) for own in (small, small * gain + offset))
+    expected = np.asarray(image, float) * gain + offset
+    assert np.abs(np.asarray(_change_alike(image, before, after)) - expected).max() <= 2

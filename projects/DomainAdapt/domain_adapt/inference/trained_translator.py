@@ -98,7 +98,17 @@ class TrainedTranslator:
         for style in styles:
             with self.detector.fast_math():
                 (result,) = net.generate([content], [style], to)
-            yield _add(image, 127.5 * self._reorder(result.clamp(-1, 1) - small)[0])
+            before, after = (127.5 * (self._reorder(own)[0] + 1) for own in (small, result))
+            yield _change_alike(image, before, after.clamp(0, 255))
+
+
+def _change_alike(image: Image.Image, before: Tensor, after: Tensor) -> Image.Image:
+    """Changes a large image as its small (3, h, w) copy has changed. Its fine detail fades with
+    the contrast: at full strength, it would look embossed on a darkened image."""
+    had, has = (own.std(dim=(1, 2), keepdim=True) + 1 for own in (before, after))
+    gain = (has / had).clamp(max=1)
+    levels = gain.flatten()[:, None] * torch.arange(256, device=gain.device)
+    return _add(image.point(levels.round().int().flatten().tolist()), after - gain * before)
 
 
 def _add(image: Image.Image, change: Tensor) -> Image.Image:
