@@ -55,6 +55,19 @@ def test_every_i3net_loss_reaches_the_backbone(config, images):
 
 
 @pytest.mark.parametrize(
+    ("opts", "moves_the_source"), [((), False), (("ADAPT.RJCA.DETACH_SOURCE", False), True)]
+)
+def test_the_sources_prototypes_stay_put_unless_asked(opts, moves_the_source):
+    model = favour_class_0(tiny_model("methods/i3net.yaml", *opts))
+    step = Step(model.detector, batch(), ["source", "target"], 1.0)
+    maps = [step.features(domain, "p3") for domain in ("source", "target")]
+    loss = model.terms.RJCA(step)["loss_prototypes"]
+    source, target = torch.autograd.grad(loss, maps, materialize_grads=True)
+    assert target.any()
+    assert source.any() == moves_the_source
+
+
+@pytest.mark.parametrize(
     ("method", "name"),
     [
         ("i3net", "loss_pixel_adv"),

@@ -205,6 +205,7 @@ def _add_adaptation(adapt: CfgNode) -> None:
     adapt.RJCA.IN_FEATURES = ["p4", "p5"]
     adapt.RJCA.JOINT = True  # False aligns prototypes at the first level alone
     adapt.RJCA.WEIGHT = 1.0
+    adapt.RJCA.DETACH_SOURCE = False  # True moves only the target's prototypes
     adapt.RJCA.RHO = 0.7
     adapt.RJCA.GAMMA = 0.1
     adapt.RJCA.TEMPERATURE = 2.0

@@ -116,6 +116,7 @@ class RJCA(Term):
         gamma: float,
         temperature: float,
         anchors: str,
+        detach_source: bool,
         start: float,
     ) -> None:
         """`levels` are made to agree; `channels` has the widths of those with prototypes."""
@@ -133,6 +134,7 @@ class RJCA(Term):
         self.gamma = gamma
         self.temperature = temperature
         self.anchors = anchors
+        self.detach_source = detach_source
         self.start = start
 
     @classmethod
@@ -153,11 +155,14 @@ class RJCA(Term):
             "gamma": options.GAMMA,
             "temperature": options.TEMPERATURE,
             "anchors": options.ANCHORS,
+            "detach_source": options.DETACH_SOURCE,
             "start": cfg.ADAPT.START,
         }
 
     def _prototypes(self, step: Step, domain: str, level: str) -> ClassMeans:
         features, logits = step.features(domain, level).float(), step.class_logits(domain, level)
+        if domain == "source" and self.detach_source:
+            features = features.detach()
         prototypes = self.banks[f"{domain}_{level}"](batch_prototypes(features, logits))
         step.log(f"rjca/filled_{domain}_{level}", prototypes.present.sum())
         return prototypes
