@@ -305,6 +305,15 @@ def test_each_loss_trains_its_own_networks(name, reached, spared, retouch):
     assert [part for part in reached + spared if any(part in key for key in trained)] == reached
 
 
+@pytest.mark.parametrize("real_colors", [True, False])
+def test_with_real_colors_a_styles_brightness_is_no_diversity(real_colors):
+    model = tiny_model("methods/dunit.yaml", *JOINT, "MODEL.DUNIT.REAL_COLORS", real_colors)
+    model(batch())["loss_mode_seeking"].backward()
+    tone = model.translator.decoders["target"].to_tone.weight.grad
+    for_gain, for_offset = (own.norm() for own in tone.chunk(2))
+    assert (for_offset < 1e-3 * for_gain) == real_colors
+
+
 @pytest.mark.parametrize("config", ["Base-RetinaNet-R18.yaml", "Base-FasterRCNN-R18.yaml"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_no_boxes_give_finite_losses_and_gradients(config, precision):

@@ -19,6 +19,7 @@ from .losses import (
     style_kl,
 )
 from .networks import STRIDE, content_encoder, with_style
+from .retouching import color_moments, standardized
 from .training import Losses, Real, Translation, frozen_weights
 from .translator import Content, Translator, for_each_domain
 
@@ -140,7 +141,10 @@ class DUNIT(Translation):
             other = torch.randn_like(noise)
             (other_x,) = net.generate([content_y], [x.style(other)], x.domain)
             (other_y,) = net.generate([bare_x], [y.style(other)], y.domain)
-            pairs = (random_x, other_x), (random_y, other_y)
+            drawn = [random_x, other_x, random_y, other_y]
+            if net.real_colors:  # they set the brightness, and a code must not undo that
+                drawn = [standardized(own, color_moments(own)) * x.images.std() for own in drawn]
+            pairs = (drawn[0], drawn[1]), (drawn[2], drawn[3])
             seeking = [mode_seeking_loss(pair, (noise, other)) for pair in pairs]
             losses["mode_seeking"] = torch.stack(seeking).sum()
         self.show(
