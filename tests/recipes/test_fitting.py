@@ -17,9 +17,9 @@ from helpers import assert_same_weights, coco_content, save_image, write
 def fitted(tmp_path):
     """The default detector's config, for 1200x800 images whose objects have this side."""
 
-    def fit(side, *opts, device="cpu"):
+    def fit(side, *opts, device="cpu", also=()):
         save_image(tmp_path / "a.jpg", (1200, 800))
-        content = coco_content([(0, 0, side, side)], size=(1200, 800))
+        content = coco_content([(0, 0, side, side), *also], size=(1200, 800))
         cfg = load_config("methods/auto.yaml", ["MODEL.DEVICE", device, *opts])
         fit_to_data(cfg, load_labelled(write(tmp_path / "labels.json", content)))
         return cfg
@@ -35,6 +35,12 @@ def test_small_objects_get_larger_images_and_train_on_crops(fitted):
     assert sizes(fitted(400)) == (192, (192, 288))
     assert sizes(fitted(20)) == (640, (256, 384))
     assert sizes(fitted(20, device="cuda")) == (640, (480, 704))
+
+
+def test_a_crop_grows_to_hold_large_objects_as_far_as_a_step_can_afford(fitted):
+    small = [(30 * index, 0, 20, 20) for index in range(1, 8)]
+    assert sizes(fitted(20, also=[*small, (0, 100, 200, 200)])) == (640, (256, 384))
+    assert sizes(fitted(20, also=[*small, (0, 100, 700, 700)])) == (640, (352, 512))
 
 
 def test_a_size_that_is_given_holds_in_training_too(fitted):

@@ -72,8 +72,11 @@ def _usual_size(cfg: CfgNode, source: ImageSet, shortest: float) -> tuple[int, .
 
 
 def _crop_size(cfg: CfgNode, source: ImageSet) -> tuple[int, ...]:
-    """Where small objects call for large images, training on crops of them costs less a step."""
-    return _usual_size(cfg, source, _affordable_side(cfg, source, _LEARNABLE_PIXELS))
+    """Where small objects call for large images, training on crops of them costs less a step.
+    A crop must still hold the large objects, or the detector never sees one whole."""
+    lengths = _box_sides(source).max(axis=1) * _scales(cfg, source)[source.objects["image"]]
+    least, most = (_affordable_side(cfg, source, n) for n in (_LEARNABLE_PIXELS, _FINDABLE_PIXELS))
+    return _usual_size(cfg, source, float(np.clip(np.percentile(lengths, 95), least, most)))
 
 
 def _scales(cfg: CfgNode, source: ImageSet) -> np.ndarray:
