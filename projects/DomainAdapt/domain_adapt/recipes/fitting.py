@@ -74,7 +74,7 @@ def _usual_size(cfg: CfgNode, source: ImageSet, shortest: float) -> tuple[int, .
 def _crop_size(cfg: CfgNode, source: ImageSet) -> tuple[int, ...]:
     """Where small objects call for large images, training on crops of them costs less a step.
     A crop must still hold the large objects, or the detector never sees one whole."""
-    lengths = _box_sides(source).max(axis=1) * _scales(cfg, source)[source.objects["image"]]
+    lengths = _box_sides_at_test_size(cfg, source).max(axis=1)
     least, most = (_affordable_side(cfg, source, n) for n in (_LEARNABLE_PIXELS, _FINDABLE_PIXELS))
     return _usual_size(cfg, source, float(np.clip(np.percentile(lengths, 95), least, most)))
 
@@ -87,6 +87,10 @@ def _scales(cfg: CfgNode, source: ImageSet) -> np.ndarray:
 def _box_sides(source: ImageSet) -> np.ndarray:
     xyxy = source.objects["xyxy"]
     return xyxy[:, 2:] - xyxy[:, :2]
+
+
+def _box_sides_at_test_size(cfg: CfgNode, source: ImageSet) -> np.ndarray:
+    return _box_sides(source) * _scales(cfg, source)[source.objects["image"], None]
 
 
 def _smallest_class(sizes: np.ndarray, source: ImageSet, percentile: float) -> float:
@@ -145,7 +149,7 @@ def _affordable_side(cfg: CfgNode, source: ImageSet, pixels: int) -> int:
 def _anchor_sizes(cfg: CfgNode, source: ImageSet) -> list[list[float]]:
     """RetinaNet's usual sizes, with those of the finest level spread down to the smallest objects.
     Shrinking every level instead leaves each object few anchors, and learning is much slower."""
-    sizes = np.sqrt(_box_sides(source).prod(axis=1)) * _scales(cfg, source)[source.objects["image"]]
+    sizes = np.sqrt(_box_sides_at_test_size(cfg, source).prod(axis=1))
     smallest = np.clip(_smallest_class(sizes, source, 10), 12, 32)
     starts = [smallest, *(64 * 2**level for level in range(len(cfg.MODEL.RETINANET.IN_FEATURES)))]
     return [np.geomspace(*ends, 3, endpoint=False).round(1).tolist() for ends in pairwise(starts)]
