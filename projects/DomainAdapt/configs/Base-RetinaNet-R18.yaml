@@ -35,5 +35,7 @@ SOLVER:
 ADAPT:
   PIXEL: {WIDTH: 128}
   IMAGE: {WIDTH: 64, IN_FEATURE: res4}  # after group norm, a map's mean tells F_mlc nothing
-  WST: {THRESHOLD: 0.4}  # its scores are lower than a softmax's
+  WST:
+    THRESHOLD: 0.4  # its scores are lower than a softmax's
+    WEIGHT: 0.1  # at 1 its cross-entropy outweighs the focal loss, and false labels multiply
   RJCA: {IN_FEATURES: [p3, p4]}  # on images this small, few objects reach p5
